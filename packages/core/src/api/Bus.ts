@@ -1,0 +1,39 @@
+import type { IdempotentConsumer } from './IdempotentConsumer';
+import type { Duration } from './Message';
+import type { BusStatus, DeadLetters, Records } from './Operations';
+import type { DelayedMessages, Publisher, Transaction } from './Transaction';
+import type { TransactionalProducer } from './TransactionalProducer';
+
+interface Lifecycle {
+  status(): Promise<BusStatus>;
+  /** Drains for up to `timeout` (10s), then lets the process exit. Never ends a pool that it was lent. */
+  close(options?: { timeout?: Duration }): Promise<void>;
+}
+
+export interface RelayPass {
+  sent: number;
+  /** Messages that the broker did not confirm. They stay in the outbox. */
+  failed: number;
+  /** The pass ended on its limit or timeout, so there may be more. */
+  more: boolean;
+}
+
+// biome-ignore lint/suspicious/noExplicitAny: a store given as a URL has no static type
+export type Untyped = any;
+
+export interface Bus<Db = Untyped, Handle = Untyped>
+  extends TransactionalProducer<Db, Handle>,
+    DelayedMessages,
+    IdempotentConsumer<Transaction<Db>>,
+    Lifecycle {
+  readonly deadLetters: DeadLetters;
+  readonly records: Records;
+  /** Sends what is due, up to `limit` messages (10,000) or `timeout` (20s). For cron and serverless. */
+  relayOnce(options?: { limit?: number; timeout?: Duration }): Promise<RelayPass>;
+}
+
+export interface StorelessBus
+  extends Pick<TransactionalProducer<never, never>, 'halfMessages'>,
+    Publisher,
+    IdempotentConsumer<Publisher, Publisher>,
+    Lifecycle {}

@@ -1,0 +1,27 @@
+import type { MaybePromise } from '../runtime/andThen';
+import type { Message } from './Message';
+
+export interface Draft {
+  readonly topic: string;
+  readonly id: string;
+  readonly key: string | undefined;
+  readonly type: string | undefined;
+  readonly body: Uint8Array;
+  /** May be changed before `next`. */
+  readonly headers: Record<string, string>;
+}
+
+export type BusEvent =
+  /** The broker confirmed a message. */
+  | { kind: 'sent'; topic: string; id: string; headers: Record<string, string> }
+  /** `dead` has no group when the producing side gave up. */
+  | { kind: 'handled' | 'duplicate' | 'retry' | 'dead'; topic: string; id: string; group?: string };
+
+/** The first in the list is the outermost. A wrapper must call `next` once, and pass on its result or its error. */
+export interface Middleware {
+  /** Wraps one publish call. In a synchronous SQLite transaction it must call `next` before any `await`. */
+  publish?(drafts: Draft[], next: () => MaybePromise<void>): MaybePromise<void>;
+  /** Wraps one call of a handler, inside its transaction. */
+  handle?(call: { topic: string; group: string; messages: Message[] }, next: () => Promise<void>): Promise<void>;
+  observe?(event: BusEvent): void;
+}

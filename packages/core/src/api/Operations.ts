@@ -1,0 +1,99 @@
+import type { BlockedKey } from '../store/RecordStore';
+
+/** Where the store holds a message. `inbox` is the consuming side; the others are the producing side. */
+export type RecordStage = 'outbox' | 'delayed' | 'prepared' | 'receipt' | 'inbox';
+
+/** A `waiting` record in the inbox is parked. Only inbox records are ever `done` or `discarded`. */
+export type RecordState = 'waiting' | 'dead' | 'done' | 'discarded';
+
+/** Every field given must match. Only `receipt` and `inbox` records have a group. */
+export interface RecordFilter {
+  stage?: RecordStage;
+  state?: RecordState;
+  topic?: string;
+  group?: string;
+  id?: string;
+  key?: string;
+}
+
+export interface Page {
+  /** Default: 1,000. */
+  limit?: number;
+  offset?: number;
+}
+
+export interface MessageRecord {
+  stage: RecordStage;
+  state: RecordState;
+  topic: string;
+  group?: string;
+  id: string;
+  key?: string;
+  type?: string;
+  headers: Record<string, string>;
+  /** The raw bytes; empty once done or discarded. */
+  body: Uint8Array;
+  attempts: number;
+  error?: string;
+  storedAt: Date;
+  dueAt?: Date;
+}
+
+export interface RecordGroup {
+  stage: RecordStage;
+  state: 'waiting' | 'dead';
+  topic: string;
+  group?: string;
+  count: number;
+  oldestAgeMs: number;
+  /** The error of one of them, if any has one. */
+  error?: string;
+}
+
+export type DeadLetterFilter = Omit<RecordFilter, 'state'>;
+
+export interface DeadLetters {
+  list(filter?: DeadLetterFilter & Page): Promise<MessageRecord[]>;
+  /** Retries them in place, from the first attempt. Gives their number. */
+  replay(filter: DeadLetterFilter): Promise<number>;
+  /** Gives up on them, which unblocks their keys. Gives their number. */
+  discard(filter: DeadLetterFilter): Promise<number>;
+}
+
+export interface Records {
+  list(filter?: RecordFilter & Page): Promise<MessageRecord[]>;
+  count(filter?: RecordFilter): Promise<number>;
+  /** Makes delayed, prepared, unreceipted and parked messages due now. Gives their number. */
+  expedite(filter: Omit<RecordFilter, 'state'>): Promise<number>;
+  /** Settles a half message by hand. False if it is not prepared. */
+  resolve(topic: string, id: string, verdict: 'commit' | 'rollback'): Promise<boolean>;
+}
+
+export interface SubscriptionStatus {
+  topic: string;
+  group: string;
+  /** Attached to the broker. */
+  active: boolean;
+  /** Received and not yet acked. */
+  inFlight: number;
+}
+
+/** The counts cover every process of this bus name, and are 0 with no store. The rest is this process. */
+export interface BusStatus {
+  /** Absent with no broker. */
+  broker?: { name: string; connected: boolean; error?: string };
+  store?: { name: string };
+  subscriptions: SubscriptionStatus[];
+  /** Committed, and not yet confirmed by the broker. */
+  backlog: number;
+  backlogAgeMs: number;
+  delayed: number;
+  /** Half messages that are not settled. */
+  inDoubt: number;
+  awaitingReceipt: number;
+  parked: number;
+  dead: number;
+  /** The 100 deepest. */
+  blockedKeys: BlockedKey[];
+  breakdown: RecordGroup[];
+}

@@ -1,0 +1,149 @@
+import type { CommitbusError } from '../errors/CommitbusError';
+
+/**
+ * What an adapter gives to core. Creating one does no I/O, and several buses may share it. Core owns reconnection,
+ * retries, deduplication and dead letters: an adapter reports a failure and never recovers by itself.
+ *
+ * An adapter package exports `createBroker(url: string): Broker`, which core calls for the package's URL schemes.
+ */
+export interface Broker {
+  readonly name: string;
+  readonly capabilities: BrokerCapabilities;
+  /**
+   * Whether this header reaches a consumer unchanged and means nothing to the broker. Core packs every other header
+   * into `cb_packed`, whose value is base64url text of at most 16,000 characters and must be carried.
+   */
+  carriesHeader(name: string, value: string): boolean;
+  /**
+   * Must settle within about ten seconds, and leave nothing open if it rejects. `BROKER_UNAVAILABLE` or an untyped
+   * error means "try later"; any other code, such as `AUTH_FAILED`, fails `createBus`.
+   */
+  connect(context: BrokerContext): Promise<BrokerConnection>;
+}
+
+export interface BrokerCapabilities {
+  /** A topic keeps messages for groups that do not exist yet. If not, sending with no group gives `NO_GROUP`. */
+  keepsUnclaimed: boolean;
+  /** The messages of one topic and key in one `send` are written in order, and none is written without those before. */
+  keyRuns: boolean;
+  /** Connections have `sendAtomic`. */
+  atomicSend: boolean;
+  /** Connections have `halfMessages`. */
+  halfMessages: boolean;
+  /** The longest `delayMs` that `send` takes; 0 if the broker cannot hold messages. */
+  maxDelayMs: number;
+}
+
+export interface BrokerContext {
+  /** When false, create nothing, and name what is absent in a `MISSING_RESOURCE` error. */
+  provision: boolean;
+  /** The connection is unusable, or its peer has gone silent. Core closes it and connects again. May repeat. */
+  lost(error: unknown): void;
+  /** Something an operator should know, which leaves the connection usable. */
+  warn(error: CommitbusError): void;
+}
+
+/** Logical names are 1 to 100 characters of `A-Z a-z 0-9 . _ -`, and case matters. See `physicalName`. */
+export interface BrokerTopic {
+  name: string;
+  /** An existing exchange, queue or topic to use as it is, in place of the adapter's own. */
+  address?: string;
+}
+
+export interface BrokerGroup {
+  name: string;
+  /** Each key has one owner at a time, which gets its messages in the order they were written. */
+  ordered: boolean;
+  /** An existing queue or consumer group to use as it is. */
+  address?: string;
+}
+
+export interface OutgoingMessage {
+  topic: BrokerTopic;
+  /** Also in `headers`, as is `key`. Any text of up to 255 bytes. */
+  id: string;
+  key?: string;
+  headers: Record<string, string>;
+  /** From 0 bytes to `limits.bodyBytes`. */
+  body: Uint8Array;
+  /** When above 0, no group gets the message earlier than this, and it never waits behind one due later. */
+  delayMs?: number;
+}
+
+/**
+ * `undefined` once the broker has confirmed a durable write. Otherwise the code decides what core does:
+ * `NO_GROUP` and `MISSING_RESOURCE` pause the topic, `BROKER_REFUSED` and `UNSUPPORTED` are final for this message,
+ * and anything else is sent again.
+ */
+export type SendResult = CommitbusError | undefined;
+
+export interface BrokerConnection {
+  /**
+   * Creates the topic and these groups if absent. Core calls it before the first `send` or `consume` of a topic on
+   * each connection, and again after a failure. It must be safe to repeat, and to run in many processes at once.
+   */
+  provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void>;
+  /**
+   * Gives one result for each message, in order; a rejection fails them all. Calls overlap, may mix topics and hold up
+   * to 1,000 messages. Must settle in the end, and must not resend: a failed message may or may not have been written.
+   */
+  send(messages: OutgoingMessage[]): Promise<SendResult[]>;
+  /** Writes all of the messages, in order, or none. */
+  sendAtomic?(messages: OutgoingMessage[]): Promise<void>;
+  /** Resolves once the group is sure to get every message sent from now on. */
+  consume(request: ConsumeRequest): Promise<BrokerConsumer>;
+  halfMessages?(topic: BrokerTopic, check: BrokerCheck): Promise<BrokerHalfMessages>;
+  /** Deletes what was created for the topic and these groups. Rejects, naming what is left. */
+  remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void>;
+  /**
+   * Also ends its consumers and pending sends. Never rejects, takes at most about two seconds even if the peer is
+   * silent, and leaves no socket or timer behind.
+   */
+  close(): Promise<void>;
+}
+
+export interface ConsumeRequest {
+  topic: BrokerTopic;
+  group: BrokerGroup;
+  /** Where a new group starts on a broker that `keepsUnclaimed`. */
+  startAt: 'earliest' | 'latest';
+  /** Unacked deliveries must stay within a small multiple of this. Each stays ours for as long as it is unacked. */
+  window: number;
+  /** Never throws or blocks. */
+  deliver(delivery: Delivery): void;
+  /** This consumer gets nothing more. Core closes it, provisions and consumes again. May repeat. */
+  lost(error: unknown): void;
+}
+
+export interface Delivery {
+  /** Text only, without the broker's own. */
+  headers: Record<string, string>;
+  body: Uint8Array;
+  /** The id of a foreign message, the same on every redelivery. Never derived from the body. */
+  brokerId?: string;
+  /** The key of a foreign message. */
+  brokerKey?: string;
+  /** Must be true if the message may have been delivered to this group before. */
+  redelivered: boolean;
+  /**
+   * Turns true when the broker has taken the message back, as in a rebalance; core then drops it unacked. Every later
+   * delivery of its key that was made by then must turn true with it.
+   */
+  readonly revoked?: boolean;
+  /** Acks come in any order. Never throws: after a lost ack the message comes again. */
+  ack(): void;
+}
+
+export interface BrokerConsumer {
+  /** Flushes acks and hands unacked messages back, in order. Never rejects, and takes at most about two seconds. */
+  close(): Promise<void>;
+}
+
+export type BrokerCheck = (message: Pick<Delivery, 'headers' | 'body'>) => Promise<'commit' | 'rollback' | 'unknown'>;
+
+export interface BrokerHalfMessages {
+  /** Resolves once the broker holds the message, hidden from every group. */
+  prepare(message: OutgoingMessage): Promise<{ commit(): Promise<void>; rollback(): Promise<void> }>;
+  /** Stops answering check-backs. Never rejects. */
+  close(): Promise<void>;
+}

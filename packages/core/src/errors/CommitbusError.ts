@@ -1,0 +1,80 @@
+export type ErrorCode =
+  // Configuration and input: nothing was stored.
+  | 'UNKNOWN_SCHEME'
+  | 'ADAPTER_NOT_INSTALLED'
+  | 'INVALID_URL'
+  | 'INVALID_OPTION'
+  | 'INVALID_NAME'
+  | 'INVALID_DURATION'
+  | 'INVALID_DATE'
+  | 'INVALID_DATA'
+  | 'MESSAGE_TOO_LARGE'
+  | 'DUPLICATE_ID'
+  | 'UNSUPPORTED'
+  | 'AUTH_FAILED'
+  | 'CLOSED'
+  // Broker.
+  | 'BROKER_UNAVAILABLE'
+  | 'BROKER_REFUSED'
+  | 'NO_GROUP'
+  | 'MISSING_RESOURCE'
+  | 'PUBLISH_FAILED'
+  // Store and transactions.
+  | 'STORE_UNAVAILABLE'
+  | 'STORE_UNSAFE'
+  | 'SCHEMA_MISMATCH'
+  | 'COMMIT_UNKNOWN'
+  | 'ROLLED_BACK'
+  | 'TRANSACTION_CONFLICT'
+  | 'TRANSACTION_ENDED'
+  | 'NOT_A_TRANSACTION'
+  | 'ESCAPES_TRANSACTION'
+  | 'PARTLY_APPLIED'
+  // Handlers and checks.
+  | 'HANDLER_FAILED'
+  | 'HANDLER_TIMEOUT'
+  | 'PERMANENT'
+  | 'CHECK_FAILED'
+  | 'BROKEN_CHECK'
+  | 'NO_RECEIPT'
+  | 'INTERNAL';
+
+const RETRYABLE: ReadonlySet<ErrorCode> = new Set([
+  'BROKER_UNAVAILABLE',
+  'STORE_UNAVAILABLE',
+  'TRANSACTION_CONFLICT',
+  'NO_GROUP',
+]);
+
+// A program can load the ESM and the CommonJS build together, so `instanceof` goes by brand.
+const BRAND = Symbol.for('commitbus.error');
+
+/** Neither the message nor the cause may hold a secret. */
+export class CommitbusError extends Error {
+  override name = 'CommitbusError';
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+
+  /** Whether the same call may succeed later. */
+  get retryable(): boolean {
+    return RETRYABLE.has(this.code);
+  }
+
+  get [BRAND](): true {
+    return true;
+  }
+
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (typeof value !== 'object' || value === null || !(BRAND in value)) return false;
+    // biome-ignore lint/complexity/noThisInStatic: subclasses inherit this method and must match only their own instances
+    return this === CommitbusError || Object.prototype.isPrototypeOf.call(this.prototype, value);
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is CommitbusError {
+  return error instanceof CommitbusError && codes.includes(error.code);
+}

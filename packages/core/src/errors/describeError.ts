@@ -1,0 +1,21 @@
+import { inspect } from 'node:util';
+import { CommitbusError, type ErrorCode } from './CommitbusError';
+
+const MAX_DESCRIPTION_LENGTH = 2000;
+
+/** One line of text for anything thrown, safe for any store to keep. */
+export function describeError(error: unknown): string {
+  return textOf(error).slice(0, MAX_DESCRIPTION_LENGTH).toWellFormed().replaceAll('\0', '\uFFFD');
+}
+
+function textOf(error: unknown): string {
+  if (typeof error === 'string') return error;
+  if (error instanceof AggregateError && !error.message) return error.errors.map(textOf).join('; ');
+  return error instanceof Error ? String(error.message || error.name) : inspect(error);
+}
+
+/** Keeps a typed error as it is, and types any other. */
+export function asCommitbusError(error: unknown, code: ErrorCode, context: string): CommitbusError {
+  if (error instanceof CommitbusError) return error;
+  return new CommitbusError(code, `${context}: ${describeError(error)}`, { cause: error });
+}

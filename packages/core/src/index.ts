@@ -1,0 +1,35 @@
+// For users.
+export type * from './api/Bus';
+export type * from './api/BusOptions';
+export type * from './api/IdempotentConsumer';
+export type * from './api/Message';
+export type * from './api/Middleware';
+export type * from './api/Operations';
+export { type Codec, type Topic, type TopicRef, topic } from './api/Topic';
+export type * from './api/Transaction';
+export type * from './api/TransactionalProducer';
+export { createBus } from './createBus';
+export { CommitbusError, type ErrorCode, hasCode } from './errors/CommitbusError';
+export { PermanentError } from './errors/PermanentError';
+export { PublishError, type PublishOutcome } from './errors/PublishError';
+export { limits } from './message/limits';
+
+// For authors of adapters and stores.
+export type * from './broker/Broker';
+export { physicalName } from './broker/physicalName';
+export { checkOptions, type OptionRule, quote, suggest } from './config/checks';
+export { loadBroker, loadStore } from './config/loadPlugin';
+export { booleanParam, parseHosts, parseServerUrl, type ServerUrl } from './config/parseServerUrl';
+export { parseDuration } from './config/time';
+export { asCommitbusError, describeError } from './errors/describeError';
+export { type Envelope, SHARD_COUNT, stableHash } from './message/Envelope';
+export { allOf, andThen, type MaybePromise } from './runtime/andThen';
+export { chunk, groupBy } from './runtime/collections';
+export { settledWithin, untilAborted, withDeadline } from './runtime/deadline';
+export { Queue } from './runtime/Queue';
+export { Semaphore } from './runtime/Semaphore';
+export type * from './store/HeldStore';
+export type * from './store/InboxStore';
+export type * from './store/OutboxStore';
+export type * from './store/RecordStore';
+export type * from './store/Store';

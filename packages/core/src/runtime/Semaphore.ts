@@ -1,0 +1,26 @@
+import { Queue } from './Queue';
+
+/** First come, first served, so a caller that wants every permit is not starved. */
+export class Semaphore {
+  readonly #waiters = new Queue<{ permits: number; admit(): void }>();
+  #free: number;
+
+  constructor(permits: number) {
+    this.#free = permits;
+  }
+
+  async run<T>(work: () => Promise<T>, permits = 1): Promise<T> {
+    if (this.#waiters.size === 0 && this.#free >= permits) this.#free -= permits;
+    else await new Promise<void>((admit) => this.#waiters.push({ permits, admit }));
+    try {
+      return await work();
+    } finally {
+      this.#free += permits;
+      for (let next = this.#waiters.first; next && next.permits <= this.#free; next = this.#waiters.first) {
+        this.#waiters.shift();
+        this.#free -= next.permits;
+        next.admit();
+      }
+    }
+  }
+}

@@ -1,0 +1,33 @@
+export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K, T[]> {
+  const groups = new Map<K, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** Splits by count and by weight, keeping order. An item heavier than `maxWeight` stands alone. */
+export function chunk<T>(
+  items: readonly T[],
+  maxCount: number,
+  maxWeight = Number.POSITIVE_INFINITY,
+  weigh: (item: T) => number = () => 0,
+): T[][] {
+  const chunks: T[][] = [];
+  let weight = 0;
+  for (const item of items) {
+    const current = chunks.at(-1);
+    const itemWeight = weigh(item);
+    weight += itemWeight;
+    if (current && current.length < maxCount && weight <= maxWeight) {
+      current.push(item);
+    } else {
+      chunks.push([item]);
+      weight = itemWeight;
+    }
+  }
+  return chunks;
+}

@@ -1,0 +1,30 @@
+import type { Envelope } from '../message/Envelope';
+
+export interface OutboxRow {
+  /** Names the row, and rises along a lane. */
+  seq: number;
+  envelope: Envelope;
+  /** Time since it was written. */
+  ageMs: number;
+}
+
+export interface OutboxQuery {
+  /** A row's shard is its lane modulo `SHARD_COUNT`. */
+  shards: number[];
+  skipLanes: number[];
+  skipTopics: string[];
+  limit: number;
+  /** Stop after the row that takes the bodies past this. */
+  maxBytes: number;
+}
+
+export interface OutboxStore {
+  /**
+   * The oldest committed rows that are neither dead nor behind a dead row of their lane, in order. A row is never given
+   * without the earlier ones of its lane. Reading changes nothing.
+   */
+  read(query: OutboxQuery): Promise<OutboxRow[]>;
+  delete(seqs: number[]): Promise<void>;
+  /** Shows why the rows wait, or makes them dead letters. */
+  fail(seqs: number[], error: string, dead: boolean): Promise<void>;
+}

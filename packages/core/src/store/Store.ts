@@ -1,0 +1,104 @@
+import type { Envelope } from '../message/Envelope';
+import type { MaybePromise } from '../runtime/andThen';
+import type { HeldKind, HeldRef, HeldStore } from './HeldStore';
+import type { InboxStore } from './InboxStore';
+import type { OutboxStore } from './OutboxStore';
+import type { RecordStore } from './RecordStore';
+
+/**
+ * The service's own database. `Db` is what a transaction shows as `tx.db`; `Handle` is what `join` takes. Creating one
+ * does no I/O, and several buses may share it.
+ *
+ * All times come from the store's clock. Text is compared as bytes. An operation that cannot reach the server, or
+ * that meets a silent one, rejects with `STORE_UNAVAILABLE` within about ten seconds, and later ones work unaided.
+ *
+ * A store package exports `createStore(url: string): Store`, which core calls for the package's URL schemes.
+ */
+export interface Store<Db = unknown, Handle = unknown> {
+  readonly name: string;
+  open(context: StoreContext): Promise<StoreConnection<Db, Handle>>;
+}
+
+export interface StoreContext {
+  /** Everything is read and written under this name alone. */
+  busName: string;
+  /** When false, an absent or older schema is a `SCHEMA_MISMATCH`. A newer one always is. */
+  migrate: boolean;
+}
+
+export interface StoreConnection<Db = unknown, Handle = unknown> {
+  /** Random, made with the schema, and the same for every process. At most 32 characters of `0-9 a-f`. */
+  readonly identity: string;
+  /** How many handler transactions may be open at once while the relay still has a connection. */
+  readonly maxHandlers: number;
+  readonly outbox: OutboxStore;
+  readonly held: HeldStore;
+  readonly inbox: InboxStore<Db>;
+  readonly records: RecordStore;
+  /**
+   * Resolves only if the commit is verified; `COMMIT_UNKNOWN` if the connection is lost during it. Rethrows what `work`
+   * throws. `db` is revoked at the end. A store with no locks may run `work` again if a `remove` answer went stale.
+   */
+  transaction<T>(work: (transaction: StoreTransaction<Db>) => Promise<T>): Promise<T>;
+  /** Throws `NOT_A_TRANSACTION`, here or at the first write, unless the handle is an open transaction. */
+  join(handle: Handle): JoinedWriter;
+  /** Takes or renews each of `names` that is free, expired or ours, drops our others, and lists every live lease. */
+  lease(owner: string, names: string[], ttlMs: number): Promise<Lease[]>;
+  /** Says in one round trip what is due within `horizonMs`. It runs several times a second, however big the tables. */
+  peek(shards: number[], horizonMs: number): Promise<Due[]>;
+  /** A best-effort way to wake other processes sooner than their next `peek`. */
+  readonly signals?: StoreSignals;
+  /** Deletes everything under this bus name. */
+  erase(): Promise<void>;
+  /** Never rejects or waits for long, and never ends a pool that it was lent. */
+  close(): Promise<void>;
+}
+
+export interface StoreWriter {
+  /**
+   * Adds messages to the outbox, or holds them. For each lane, outbox order must be commit order, then call order.
+   * Throws `DUPLICATE_ID`, and writes none, if an id is held as delayed or prepared on its topic.
+   */
+  append(messages: NewMessage[]): MaybePromise<void>;
+  /** Deletes a held message, waiting or dead. True only if it is this call that keeps it from being released. */
+  remove(ref: HeldRef): MaybePromise<boolean>;
+}
+
+export interface StoreTransaction<Db> extends StoreWriter {
+  readonly db: Db;
+}
+
+export interface JoinedWriter extends StoreWriter {
+  /** Every call has finished, or thrown, by the time it returns. */
+  readonly synchronous: boolean;
+}
+
+export interface NewMessage {
+  envelope: Envelope;
+  /** The caller chose the id. Other ids are new for certain, and need no `DUPLICATE_ID` check. */
+  checkId: boolean;
+  hold?: { kind: 'delayed' | 'prepared' } & ({ inMs: number } | { atMs: number });
+}
+
+export interface Lease {
+  name: string;
+  owner: string;
+}
+
+/**
+ * The earliest work of its kind. `outbox` and `delayed` cover the given shards; `prepared` comes once for each topic,
+ * and `parked` once for each topic and group.
+ */
+export interface Due {
+  kind: 'outbox' | 'parked' | HeldKind;
+  topic?: string;
+  group?: string;
+  /** Zero or less when it is due now. */
+  inMs: number;
+}
+
+export interface StoreSignals {
+  notify(): Promise<void>;
+  /** Called at most once. Listens until `close`, and restores itself after an outage. */
+  listen(wake: () => void): void;
+}
