@@ -1,0 +1,38 @@
+export type ServiceName = 'postgres' | 'rabbitmq' | 'kafka' | 'rocketmq' | 'activemq' | 'mysql' | 'redis' | 'pgbouncer';
+
+export type Settings = Record<string, string | number | boolean>;
+
+export interface ServiceOptions {
+  /** Adds to or overrides the server's own settings, under the server's own names. */
+  settings?: Settings;
+  /** The instance will get a fault proxy. RocketMQ needs to know, and then runs in cluster mode. */
+  proxied?: boolean;
+  /** For pgbouncer: the PostgreSQL behind it. */
+  upstream?: { url: string };
+}
+
+/** Where a fault proxy must listen (0 for anywhere) and connect for clients to stay on it. */
+export interface ProxyRoute {
+  listenPort: number;
+  targetPort: number;
+}
+
+export interface Service {
+  name: ServiceName;
+  /** As commitbus takes it. */
+  url: string;
+  /** COMMITBUS_<NAME>_URL stands in for a private instance, so kill, start and wipe throw. */
+  external: boolean;
+  /** Every port, by the label that its recipe gave it. Empty when external. */
+  ports: Readonly<Record<string, number>>;
+  /** Absent when a fault proxy cannot stand in front of this instance. */
+  proxyRoute?: ProxyRoute;
+  /** Sends SIGKILL to all of its processes, and resolves once they are gone. */
+  kill(): Promise<void>;
+  /** Starts it again on the same ports and data, and resolves when it is ready. */
+  start(): Promise<void>;
+  /** Deletes a killed instance's data, like a lost disk. */
+  wipe(): Promise<void>;
+  /** Kills it and deletes its folder. */
+  dispose(): Promise<void>;
+}
