@@ -6,7 +6,6 @@ import type { ServiceName, ServiceOptions } from './types';
 /** Starts a server in a stopped instance. If that fails, nothing of it stays running. */
 export async function boot(name: ServiceName, instance: Instance, options: ServiceOptions): Promise<Endpoint> {
   const recipe = RECIPES[name];
-  if (!recipe) throw new Error(`No recipe for ${name}`);
   await instance.kill();
   instance.prepareHome(recipe.unprivileged ?? false);
   try {

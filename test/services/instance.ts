@@ -86,9 +86,9 @@ export class Instance {
     this.handOver(this.home);
   }
 
-  /** The port of that label, or the first of `count` in a row: reserved on first use, the same ever after. */
-  async port(label: string, count = 1): Promise<number> {
-    const port = this.state.ports[label] ?? (await reservePorts(this.folder, count));
+  /** The port of that label, reserved on first use with the `below` ports under it, and the same ever after. */
+  async port(label: string, below = 0): Promise<number> {
+    const port = this.state.ports[label] ?? (await reservePorts(this.folder, below + 1)) + below;
     this.state.ports[label] = port;
     this.save();
     return port;

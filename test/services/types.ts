@@ -7,6 +7,8 @@ export interface ServiceOptions {
   settings?: Settings;
   /** The instance will get a fault proxy. RocketMQ needs to know, and then runs in cluster mode. */
   proxied?: boolean;
+  /** For the Java servers: added to, and overriding, the flags that favour a quick start. */
+  jvmFlags?: string[];
   /** For pgbouncer: the PostgreSQL behind it. */
   upstream?: { url: string };
 }

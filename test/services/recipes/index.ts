@@ -1,6 +1,21 @@
 import type { Recipe } from '../recipe';
 import type { ServiceName } from '../types';
+import { activemq } from './activemq';
+import { kafka } from './kafka';
+import { mysql } from './mysql';
+import { pgbouncer } from './pgbouncer';
 import { postgres } from './postgres';
 import { rabbitmq } from './rabbitmq';
+import { redis } from './redis';
+import { rocketmq } from './rocketmq';
 
-export const RECIPES: Partial<Record<ServiceName, Recipe>> = { postgres, rabbitmq };
+export const RECIPES: Record<ServiceName, Recipe> = {
+  postgres,
+  rabbitmq,
+  kafka,
+  rocketmq,
+  activemq,
+  mysql,
+  redis,
+  pgbouncer,
+};
