@@ -1,0 +1,43 @@
+import type { BrokerTopic } from '@commitbus/core';
+import type { Channel } from 'amqplib';
+import { destinationOf, rungName } from './names';
+import type { Route } from './wire';
+
+// A delay is a binary number of ticks. Rung n holds a message for 2^(n-1) ticks if that digit is 1, and else passes it
+// down. Rung 0 hands it to the topic. All messages in a queue wait equally long, so none is behind one due later.
+
+export const TICK_MS = 250;
+export const RUNG_COUNT = 25;
+export const MAX_DELAY_MS = 45 * 24 * 60 * 60 * 1000;
+
+/** The broker rounds its clock down to milliseconds, which the extra one makes up for. */
+export function holdMs(rung: number): number {
+  return (rung === 0 ? 0 : TICK_MS * 2 ** (rung - 1)) + 1;
+}
+
+/** Indexed by rung. The last is the rung to start from. */
+export function digitsOf(delayMs: number): string[] {
+  return ['1', ...[...Math.max(1, Math.ceil(delayMs / TICK_MS)).toString(2)].reverse()];
+}
+
+export function delayRoute(topic: BrokerTopic, delayMs: number): Route {
+  const digits = digitsOf(delayMs);
+  return { exchange: rungName(topic, digits.length - 1), routingKey: digits.join('.') };
+}
+
+export async function declareRung(channel: Channel, topic: BrokerTopic, rung: number): Promise<void> {
+  const name = rungName(topic, rung);
+  const destination = destinationOf(topic);
+  const below = rung === 0 ? destination.exchange : rungName(topic, rung - 1);
+  const lowerDigits = '*.'.repeat(rung);
+  await channel.assertExchange(name, 'topic');
+  await channel.assertQueue(name, {
+    messageTtl: holdMs(rung),
+    deadLetterExchange: below,
+    deadLetterRoutingKey: rung === 0 ? destination.routingKey : undefined,
+    // Without reject-publish, the broker silently falls back to at-most-once.
+    arguments: { 'x-queue-type': 'quorum', 'x-dead-letter-strategy': 'at-least-once', 'x-overflow': 'reject-publish' },
+  });
+  await channel.bindQueue(name, name, `${lowerDigits}1.#`);
+  if (rung > 0) await channel.bindExchange(below, name, `${lowerDigits}0.#`);
+}

@@ -1,0 +1,105 @@
+import type { Socket } from 'node:net';
+import { settledWithin, withDeadline } from '@commitbus/core';
+import {
+  type Channel,
+  type ChannelModel,
+  type ConfirmChannel,
+  connect,
+  type Options,
+  type SocketOptions,
+} from 'amqplib';
+
+export const CLOSE_MS = 1500;
+
+/** Called once, with the broker's reason if it gave one. */
+type OnClosed = (error: Error) => void;
+
+/** amqplib writes each frame by itself. This makes one system call of all that it writes in a turn. */
+function coalesceWrites(socket: Socket): void {
+  const write = socket.write.bind(socket);
+  const uncork = (): void => socket.uncork();
+  socket.write = (frame: Uint8Array): boolean => {
+    if (socket.writableCorked === 0) {
+      socket.cork();
+      process.nextTick(uncork);
+    }
+    return write(frame);
+  };
+}
+
+/** Never rejects. Settles when the broker answers or the connection ends. */
+export async function closeChannel(channel: Channel): Promise<void> {
+  await channel.close().catch(() => {});
+}
+
+/** One AMQP connection, whose errors never go unhandled and whose socket can always be ended. */
+export class Link {
+  /** Resolves with the reason once the connection has ended. */
+  readonly ended: Promise<Error>;
+  readonly #model: ChannelModel;
+  readonly #socket: AbortController;
+  #failure: Error | undefined;
+
+  private constructor(model: ChannelModel, socket: AbortController) {
+    this.#model = model;
+    this.#socket = socket;
+    model.on('error', (error) => {
+      this.#failure ??= error;
+    });
+    this.ended = new Promise((resolve) => {
+      model.on('close', (error) => resolve(error ?? new Error('The connection was closed')));
+    });
+    coalesceWrites((model.connection as unknown as { stream: Socket }).stream);
+  }
+
+  static async open(target: Options.Connect, options: SocketOptions, role: string, timeoutMs: number): Promise<Link> {
+    const socket = new AbortController();
+    const clientProperties = { connection_name: `commitbus ${role}`, ...options.clientProperties };
+    const socketOptions = { ...options, clientProperties, signal: socket.signal };
+    const opening = connect(target, socketOptions).then((model) => new Link(model, socket));
+    try {
+      return await withDeadline(opening, timeoutMs, () => new Error(`no answer in ${Math.round(timeoutMs)} ms`));
+    } catch (error) {
+      socket.abort();
+      throw error;
+    }
+  }
+
+  onBlocked(listener: (reason: string) => void): void {
+    this.#model.on('blocked', listener);
+  }
+
+  async channel(onClosed?: OnClosed): Promise<Channel> {
+    return this.#watch(await this.#model.createChannel(), onClosed);
+  }
+
+  async confirmChannel(onClosed: OnClosed): Promise<ConfirmChannel> {
+    return this.#watch(await this.#model.createConfirmChannel(), onClosed);
+  }
+
+  /** Any refusal closes the channel that it came on, so work that may be refused gets its own. */
+  async withChannel<T>(work: (channel: Channel) => Promise<T>, onClosed?: OnClosed): Promise<T> {
+    const channel = await this.channel(onClosed);
+    try {
+      return await work(channel);
+    } finally {
+      await closeChannel(channel);
+    }
+  }
+
+  async close(): Promise<void> {
+    await settledWithin(this.#model.close(), CLOSE_MS);
+    this.#socket.abort();
+    await settledWithin(this.ended, 100);
+  }
+
+  #watch<C extends Channel>(channel: C, onClosed?: OnClosed): C {
+    let refusal: Error | undefined;
+    channel.on('error', (error) => {
+      refusal = error;
+    });
+    // Ahead of amqplib's listener, which fails unconfirmed messages without the reason.
+    channel.prependListener('close', () => onClosed?.(refusal ?? this.#failure ?? new Error('The channel was closed')));
+    return channel;
+  }
+}

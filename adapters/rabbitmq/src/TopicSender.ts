@@ -1,0 +1,161 @@
+import {
+  asCommitbusError,
+  type BrokerTopic,
+  CommitbusError,
+  type OutgoingMessage,
+  quote,
+  Semaphore,
+  type SendResult,
+} from '@commitbus/core';
+import type { ConfirmChannel, Message } from 'amqplib';
+import { delayRoute, digitsOf, MAX_DELAY_MS } from './DelayLadder';
+import { brokerError, noGroup, tooLarge } from './errors';
+import type { Link } from './Link';
+import { destinationOf } from './names';
+import type { Topology } from './Topology';
+import { publish, type Route, SEQUENCE_HEADER } from './wire';
+
+/** A stale "yes" loses nothing: the last delay queue keeps what it cannot route. */
+const GROUP_CHECK_MS = 1000;
+
+interface Confirms {
+  channel: ConfirmChannel;
+  /** By sequence number, until the confirm that follows each return. */
+  returned: Map<number, Message>;
+  closedBy?: Error;
+}
+
+export function isDelayed({ delayMs = 0 }: OutgoingMessage): boolean {
+  return delayMs > 0;
+}
+
+/** Publishes one topic on a channel of its own, so that a refusal, which closes the channel, fails no other topic. */
+export class TopicSender {
+  readonly #topic: BrokerTopic;
+  readonly #link: Link;
+  readonly #topology: Topology;
+  readonly #direct: Route;
+  readonly #building = new Semaphore(1);
+  #confirms: Promise<Confirms> | undefined;
+  #sequence = 0;
+  #rungs = 0;
+  #groupCheck: { at: number; found: Promise<boolean> } | undefined;
+
+  constructor(topic: BrokerTopic, link: Link, topology: Topology) {
+    this.#topic = topic;
+    this.#link = link;
+    this.#topology = topology;
+    this.#direct = destinationOf(topic);
+  }
+
+  /** Drops what is known of the broker's state. */
+  forget(): void {
+    this.#rungs = 0;
+    this.#groupCheck = undefined;
+  }
+
+  /** Never rejects. */
+  async send(messages: OutgoingMessage[]): Promise<SendResult[]> {
+    const calledAt = performance.now();
+    const delayFailure = messages.some(isDelayed)
+      ? await this.prepareDelays(messages).catch((error: unknown) => this.failure(error))
+      : undefined;
+    try {
+      const confirms = await this.#open();
+      return await Promise.all(
+        messages.map((message) =>
+          delayFailure && isDelayed(message) ? delayFailure : this.#publish(confirms, message, calledAt),
+        ),
+      );
+    } catch (error) {
+      return messages.map(() => this.failure(error));
+    }
+  }
+
+  async prepareDelays(messages: OutgoingMessage[]): Promise<undefined> {
+    const longest = messages.reduce((most, { delayMs = 0 }) => Math.max(most, delayMs), 0);
+    if (longest > MAX_DELAY_MS) {
+      throw new CommitbusError('UNSUPPORTED', 'RabbitMQ holds a message for at most 45 days. A store holds it longer');
+    }
+    if (this.#topic.address === undefined) await this.requireGroup();
+    // One at a time, so that a short delay does not wait while the rungs of a long one are built.
+    const needed = digitsOf(longest).length;
+    while (this.#rungs < needed) {
+      await this.#building.run(async () => {
+        const rung = this.#rungs;
+        if (rung >= needed) return;
+        await this.#topology.provisionRung(this.#topic, rung);
+        if (this.#rungs === rung) this.#rungs++;
+      });
+    }
+  }
+
+  /** For messages whose return would come too late. */
+  async requireGroup(): Promise<void> {
+    if (!this.#groupCheck || performance.now() - this.#groupCheck.at > GROUP_CHECK_MS) {
+      this.#groupCheck = { at: performance.now(), found: this.#topology.hasGroup(this.#topic) };
+    }
+    if (await this.#groupCheck.found) return;
+    this.#groupCheck = undefined;
+    throw noGroup(this.#topic.name, ", with its 'address' if another client made the queue");
+  }
+
+  /** Time spent since the call, as on building rungs, counts towards the delay. */
+  route(message: OutgoingMessage, calledAt: number): Route {
+    const { delayMs = 0 } = message;
+    return delayMs > 0 ? delayRoute(this.#topic, delayMs - (performance.now() - calledAt)) : this.#direct;
+  }
+
+  unroutable({ fields }: Message): CommitbusError {
+    if (fields.exchange === this.#direct.exchange) return noGroup(this.#topic.name);
+    this.forget();
+    return new CommitbusError('MISSING_RESOURCE', `The delay queue ${quote(fields.exchange)} is missing or not bound`);
+  }
+
+  failure(error: unknown): CommitbusError {
+    return brokerError(error, `RabbitMQ did not confirm a message of topic ${quote(this.#topic.name)}`);
+  }
+
+  #open(): Promise<Confirms> {
+    this.#confirms ??= this.#openChannel().catch((error: unknown) => {
+      this.#confirms = undefined;
+      throw error;
+    });
+    return this.#confirms;
+  }
+
+  async #openChannel(): Promise<Confirms> {
+    const channel = await this.#link.confirmChannel((error) => {
+      confirms.closedBy = error;
+      this.#confirms = undefined;
+      this.forget();
+    });
+    const confirms: Confirms = { channel, returned: new Map() };
+    channel.on('return', (message) => confirms.returned.set(message.properties.headers?.[SEQUENCE_HEADER], message));
+    return confirms;
+  }
+
+  #publish(confirms: Confirms, message: OutgoingMessage, calledAt: number): Promise<SendResult> {
+    const sequence = this.#sequence++;
+    return new Promise((resolve) => {
+      const settle = (error: unknown): void => {
+        const returned = confirms.returned.get(sequence);
+        confirms.returned.delete(sequence);
+        if (returned) resolve(this.unroutable(returned));
+        else resolve(error ? this.#unconfirmed(confirms.closedBy ?? error, message) : undefined);
+      };
+      try {
+        publish(confirms.channel, this.route(message, calledAt), message, sequence, settle);
+      } catch (error) {
+        const unencodable = error instanceof RangeError || error instanceof TypeError;
+        if (unencodable) resolve(asCommitbusError(error, 'BROKER_REFUSED', 'The message does not fit AMQP'));
+        else settle(error);
+      }
+    });
+  }
+
+  /** One oversized message closes the channel under its neighbours too, and only it is refused for good. */
+  #unconfirmed(error: unknown, { body }: OutgoingMessage): CommitbusError {
+    return tooLarge(error, body.byteLength) ?? this.failure(error);
+  }
+}

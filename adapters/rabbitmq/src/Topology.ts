@@ -1,0 +1,167 @@
+import { asCommitbusError, type BrokerGroup, type BrokerTopic, CommitbusError, quote } from '@commitbus/core';
+import type { Channel } from 'amqplib';
+import { declareRung, RUNG_COUNT } from './DelayLadder';
+import { ACCESS_REFUSED, brokerError, isAbsent, PRECONDITION_FAILED, replyCode } from './errors';
+import type { Link } from './Link';
+import { destinationOf, groupName, groupsMarker, queuesOf, rungName } from './names';
+import { LANE_HEADER } from './wire';
+
+const GROUP_QUEUE = {
+  'x-queue-type': 'quorum',
+  // 4.x defaults to 20, and 3.10 does not know -1. With no limit at all, 3.10 requeues to the back.
+  'x-delivery-limit': 2 ** 31 - 1,
+};
+const LANE_QUEUE = { ...GROUP_QUEUE, 'x-single-active-consumer': true };
+/** Goes when the last queue behind it does. */
+const HELPER_EXCHANGE = { internal: true, autoDelete: true };
+
+function orderedMismatch(topic: BrokerTopic, group: BrokerGroup): CommitbusError {
+  const existing = queuesOf(topic, { ...group, ordered: !group.ordered });
+  return new CommitbusError(
+    'INVALID_OPTION',
+    `Group ${quote(group.name)} of topic ${quote(topic.name)} exists with ordered: ${!group.ordered}, and every member must agree. To change it, use a new group name, or drain and delete ${existing.join(', ')}`,
+  );
+}
+
+function provisionError(error: unknown, topic: BrokerTopic): CommitbusError {
+  const context = `Cannot set up topic ${quote(topic.name)} on RabbitMQ`;
+  if (replyCode(error) === PRECONDITION_FAILED) {
+    const advice = "To use an exchange or queue that exists with other settings, give it as 'address'";
+    return asCommitbusError(error, 'INVALID_OPTION', `${context}. ${advice}`);
+  }
+  const advice =
+    replyCode(error) === ACCESS_REFUSED ? '. An account that may create nothing needs provision: false' : '';
+  return brokerError(error, context + advice);
+}
+
+/** Creates, checks and deletes exchanges and queues. */
+export class Topology {
+  readonly #link: Link;
+  readonly #creates: boolean;
+
+  constructor(link: Link, creates: boolean) {
+    this.#link = link;
+    this.#creates = creates;
+  }
+
+  provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    return this.#setUp(topic, async (channel) => {
+      const { exchange } = destinationOf(topic);
+      if (this.#creates && topic.address === undefined) await channel.assertExchange(exchange, 'fanout');
+      // The default exchange has no name, always exists and cannot be asked for.
+      else if (exchange) await channel.checkExchange(exchange);
+      for (const group of groups) {
+        if (group.address !== undefined) await this.#adoptQueue(channel, topic, group);
+        else if (this.#creates) await this.#declareGroup(channel, topic, group);
+        else await this.#checkGroup(channel, topic, group);
+      }
+    });
+  }
+
+  /** The rung below must exist. */
+  provisionRung(topic: BrokerTopic, rung: number): Promise<void> {
+    return this.#setUp(topic, async (channel) => {
+      if (this.#creates) await declareRung(channel, topic, rung);
+      else await channel.checkQueue(rungName(topic, rung));
+    });
+  }
+
+  /** AMQP cannot list bindings, so this sees only groups that commitbus bound. */
+  hasGroup(topic: BrokerTopic): Promise<boolean> {
+    return this.#exists((channel) => channel.checkExchange(groupsMarker(topic)));
+  }
+
+  async remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    const own = groups.filter((group) => group.address === undefined);
+    const rungs = Array.from({ length: RUNG_COUNT }, (_, rung) => rungName(topic, rung)).reverse();
+    const queues = [...rungs, ...own.flatMap((group) => queuesOf(topic, group))];
+    const exchanges = [
+      ...rungs,
+      ...own.flatMap((group) => [groupName(topic, group), `${groupName(topic, group)}:foreign`]),
+      ...(topic.address === undefined ? [groupsMarker(topic), destinationOf(topic).exchange] : []),
+    ];
+    try {
+      await this.#link.withChannel(async (channel) => {
+        for (; queues[0] !== undefined; queues.shift()) await channel.deleteQueue(queues[0]);
+        for (; exchanges[0] !== undefined; exchanges.shift()) await channel.deleteExchange(exchanges[0]);
+      });
+    } catch (error) {
+      const left = [...new Set([...queues, ...exchanges])].filter((name) => !rungs.includes(name));
+      throw brokerError(error, `Cannot delete ${left.join(', ')} and any delay queues of topic ${quote(topic.name)}`);
+    }
+  }
+
+  async #setUp(topic: BrokerTopic, work: (channel: Channel) => Promise<void>): Promise<void> {
+    await this.#link.withChannel(work).catch((error: unknown) => {
+      throw provisionError(error, topic);
+    });
+  }
+
+  async #exists(check: (channel: Channel) => Promise<unknown>): Promise<boolean> {
+    try {
+      await this.#link.withChannel(check);
+      return true;
+    } catch (error) {
+      if (isAbsent(error)) return false;
+      throw error;
+    }
+  }
+
+  async #declareGroup(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    const name = groupName(topic, group);
+    const foreign = `${name}:foreign`;
+    const queues = queuesOf(topic, group);
+    // The type of this exchange records `ordered`, so of two members that disagree, the second fails before it binds.
+    await (group.ordered
+      ? channel.assertExchange(name, 'headers', { ...HELPER_EXCHANGE, alternateExchange: foreign })
+      : channel.assertExchange(name, 'fanout', HELPER_EXCHANGE)
+    ).catch((error: unknown) => {
+      throw replyCode(error) === PRECONDITION_FAILED ? orderedMismatch(topic, group) : error;
+    });
+    for (const [lane, queue] of queues.entries()) {
+      await channel.assertQueue(queue, { arguments: group.ordered ? LANE_QUEUE : GROUP_QUEUE });
+      await channel.bindQueue(queue, name, '', group.ordered ? { [LANE_HEADER]: String(lane) } : {});
+    }
+    if (group.ordered) {
+      // Messages that name no lane all take the first, and so keep their order.
+      await channel.assertExchange(foreign, 'fanout', HELPER_EXCHANGE);
+      await channel.bindQueue(queues[0], foreign, '');
+    }
+    await this.#joinTopic(channel, topic, group);
+  }
+
+  async #adoptQueue(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    if (group.ordered) {
+      throw new CommitbusError(
+        'UNSUPPORTED',
+        `Ordered group ${quote(group.name)} cannot have an address on RabbitMQ: key order needs queues that commitbus creates. Give the topic the address of the exchange instead`,
+      );
+    }
+    await channel.checkQueue(queuesOf(topic, group)[0]);
+    // The bindings between an existing exchange and an existing queue are their owner's.
+    if (this.#creates && topic.address === undefined) await this.#joinTopic(channel, topic, group);
+  }
+
+  async #joinTopic(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    const { exchange, bindingKeys } = destinationOf(topic);
+    const [queue] = queuesOf(topic, group);
+    for (const key of bindingKeys) {
+      if (group.ordered) await channel.bindExchange(groupName(topic, group), exchange, key);
+      else await channel.bindQueue(queue, exchange, key);
+    }
+    if (topic.address !== undefined) return;
+    await channel.assertExchange(groupsMarker(topic), 'fanout', HELPER_EXCHANGE);
+    await channel.bindQueue(queue, groupsMarker(topic), '');
+  }
+
+  async #checkGroup(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    try {
+      for (const queue of queuesOf(topic, group)) await channel.checkQueue(queue);
+      if (group.ordered) await channel.checkExchange(groupName(topic, group));
+    } catch (error) {
+      const [other] = queuesOf(topic, { ...group, ordered: !group.ordered });
+      const disagrees = isAbsent(error) && (await this.#exists((probe) => probe.checkQueue(other)));
+      throw disagrees ? orderedMismatch(topic, group) : error;
+    }
+  }
+}

@@ -1,0 +1,2 @@
+export type { RabbitmqOptions } from './RabbitmqOptions';
+export { rabbitmq, rabbitmq as createBroker } from './rabbitmq';

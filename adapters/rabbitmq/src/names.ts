@@ -1,0 +1,53 @@
+import { type BrokerGroup, type BrokerTopic, CommitbusError, physicalName, quote } from '@commitbus/core';
+
+// These names and the lane count are a stored format. No logical name has a colon, so none of them collide.
+
+export const LANE_COUNT = 8;
+const MAX_ADDRESS_BYTES = 255;
+
+/** Two parts and the virtual host must fit in the 255 characters of a quorum queue's process name. */
+function part(name: string): string {
+  return physicalName(name, { allowed: /^(?!amq(\.|$))/, maxLength: 80 });
+}
+
+export interface Destination {
+  exchange: string;
+  routingKey: string;
+  /** What a group binds with to get the topic's messages. */
+  bindingKeys: string[];
+}
+
+export function checkAddress(address: string): string {
+  if (address && Buffer.byteLength(address) <= MAX_ADDRESS_BYTES) return address;
+  throw new CommitbusError('INVALID_OPTION', `The address ${quote(address)} must be 1 to ${MAX_ADDRESS_BYTES} bytes`);
+}
+
+/** An address is `exchange` or `exchange/routing key`. */
+export function destinationOf({ name, address }: BrokerTopic): Destination {
+  if (address === undefined) return { exchange: part(name), routingKey: name, bindingKeys: [''] };
+  const slash = checkAddress(address).indexOf('/');
+  // '#' is everything on a topic exchange; on a direct one, the name is what we publish with.
+  if (slash < 0) return { exchange: address, routingKey: name, bindingKeys: ['#', name] };
+  const routingKey = address.slice(slash + 1);
+  return { exchange: address.slice(0, slash), routingKey, bindingKeys: [routingKey] };
+}
+
+export function groupName(topic: BrokerTopic, group: BrokerGroup): string {
+  return `${part(topic.name)}:${part(group.name)}`;
+}
+
+export function queuesOf(topic: BrokerTopic, group: BrokerGroup): [string, ...string[]] {
+  if (group.address !== undefined) return [checkAddress(group.address)];
+  const name = groupName(topic, group);
+  if (!group.ordered) return [name];
+  return Array.from({ length: LANE_COUNT }, (_, lane) => `${name}:${lane}`) as [string, ...string[]];
+}
+
+/** An exchange that exists for as long as the topic has a group. */
+export function groupsMarker(topic: BrokerTopic): string {
+  return `${part(topic.name)}::groups`;
+}
+
+export function rungName(topic: BrokerTopic, rung: number): string {
+  return `${part(topic.name)}::delay:${rung}`;
+}

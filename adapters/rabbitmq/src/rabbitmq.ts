@@ -1,0 +1,24 @@
+import type { Broker } from '@commitbus/core';
+import { MAX_DELAY_MS } from './DelayLadder';
+import { Dialer } from './Dialer';
+import { RabbitmqConnection } from './RabbitmqConnection';
+import type { RabbitmqOptions } from './RabbitmqOptions';
+import { resolveSettings } from './resolveSettings';
+import { carriesHeader } from './wire';
+
+export function rabbitmq(urlOrOptions: string | RabbitmqOptions): Broker {
+  const dialer = new Dialer(resolveSettings(urlOrOptions));
+  return {
+    name: 'rabbitmq',
+    capabilities: {
+      keepsUnclaimed: false,
+      // The broker can return or nack one message and still take the next.
+      keyRuns: false,
+      atomicSend: true,
+      halfMessages: false,
+      maxDelayMs: MAX_DELAY_MS,
+    },
+    carriesHeader,
+    connect: async (context) => new RabbitmqConnection(await dialer.dial(), context),
+  };
+}

@@ -1,0 +1,101 @@
+import { CommitbusError, checkOptions, parseHosts, parseServerUrl, type ServerUrl } from '@commitbus/core';
+import { credentials, type Options, type SocketOptions } from 'amqplib';
+import type { RabbitmqOptions } from './RabbitmqOptions';
+
+/** amqplib gives up after two to three silent intervals. */
+const HEARTBEAT_SECONDS = 3;
+const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'server_name_indication'];
+const NUMBER_PARAMS = ['heartbeat', 'frameMax', 'channelMax'] as const;
+const PARAMS = [...TLS_PARAMS, ...NUMBER_PARAMS, 'auth_mechanism'];
+const RANGES = { heartbeat: [1, 65_535], channelMax: [0, 65_535], frameMax: [32_768, 2 ** 31 - 1] } as const;
+
+export interface Settings {
+  hosts: { host: string; port: number }[];
+  vhost: string;
+  connect: Options.Connect;
+  socket: SocketOptions;
+  /** Read at each connect, so that a renewed certificate is picked up. */
+  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
+}
+
+function invalid(message: string): CommitbusError {
+  return new CommitbusError('INVALID_OPTION', message);
+}
+
+function parseUrl(url: string): ServerUrl {
+  const parsed = parseServerUrl(url, PARAMS);
+  if (parsed.scheme === 'amqp' || parsed.scheme === 'amqps') return parsed;
+  throw new CommitbusError('UNKNOWN_SCHEME', 'A RabbitMQ URL starts with amqp:// or amqps://');
+}
+
+function tuning(params: ServerUrl['params'], given: RabbitmqOptions['connectOptions'] = {}): Options.Connect {
+  checkOptions('rabbitmq connectOptions', given, {
+    heartbeat: 'any',
+    frameMax: 'any',
+    channelMax: 'any',
+    maxFrameSize: 'count',
+    locale: 'string',
+  });
+  const tuned: Options.Connect = { ...given };
+  for (const name of NUMBER_PARAMS) {
+    const value = given[name] ?? (params[name] === undefined ? undefined : Number(params[name]));
+    const [min, max] = RANGES[name];
+    if (value !== undefined && !(Number.isInteger(value) && value >= min && value <= max)) {
+      throw invalid(`RabbitMQ's '${name}' must be a whole number from ${min} to ${max}`);
+    }
+    tuned[name] = value;
+  }
+  return { ...tuned, heartbeat: tuned.heartbeat ?? HEARTBEAT_SECONDS };
+}
+
+function mechanism(name = 'plain'): SocketOptions {
+  if (name.toLowerCase() === 'external') return { credentials: credentials.external() };
+  if (name.toLowerCase() === 'plain') return {};
+  throw invalid("URL parameter 'auth_mechanism' must be plain or external");
+}
+
+export function resolveSettings(input: string | RabbitmqOptions): Settings {
+  const options = checkOptions<RabbitmqOptions>('rabbitmq', typeof input === 'string' ? { url: input } : input, {
+    url: 'string',
+    hosts: 'array',
+    username: 'string',
+    password: 'string',
+    vhost: 'string',
+    tls: typeof (input as RabbitmqOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    connectOptions: 'object',
+    socketOptions: 'object',
+  });
+  if (options.socketOptions && 'recovery' in options.socketOptions) {
+    throw invalid("amqplib's 'recovery' cannot be used: commitbus reconnects by itself");
+  }
+  const url = parseUrl(options.url ?? 'amqp://localhost');
+  const { params } = url;
+  if (url.scheme === 'amqps' && options.tls === false) throw invalid('An amqps:// URL cannot go with tls: false');
+  const secure = url.scheme === 'amqps' || Boolean(options.tls);
+  const tlsParam = TLS_PARAMS.find((name) => name in params);
+  if (tlsParam && !secure) throw invalid(`URL parameter '${tlsParam}' needs an amqps:// URL`);
+
+  const hosts = options.hosts ? parseHosts(options.hosts.join(',')) : url.hosts;
+  const vhost = options.vhost || url.path || '/';
+  return {
+    hosts: hosts.map(({ host, port }) => ({ host, port: port ?? (secure ? 5671 : 5672) })),
+    vhost,
+    connect: {
+      ...tuning(params, options.connectOptions),
+      protocol: secure ? 'amqps' : 'amqp',
+      username: options.username ?? url.username,
+      password: options.password ?? url.password,
+      // amqplib decodes it.
+      vhost: encodeURIComponent(vhost.toWellFormed()),
+    },
+    socket: {
+      noDelay: true,
+      passphrase: params.passphrase,
+      servername: params.server_name_indication,
+      ...mechanism(params.auth_mechanism),
+      ...(typeof options.tls === 'object' && options.tls),
+      ...options.socketOptions,
+    },
+    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+  };
+}

@@ -1,0 +1,82 @@
+import { randomInt } from 'node:crypto';
+import { type Delivery, type OutgoingMessage, stableHash } from '@commitbus/core';
+import type { Channel, ConfirmChannel, Message, Options } from 'amqplib';
+import { LANE_COUNT } from './names';
+
+/** Picks the queue in every ordered group. */
+export const LANE_HEADER = 'commitbus-lane';
+/** Tells which publish the broker returned: ids may repeat. */
+export const SEQUENCE_HEADER = 'commitbus-sequence';
+const CONTENT_TYPE = 'content-type';
+const SHORT_STRING_BYTES = 255;
+
+/** Headers that the broker, its bundled plugins or this adapter read or write. */
+const RESERVED =
+  /^(?:CC|BCC|__proto__|timestamp_in_ms|commitbus-(?:lane|sequence)|x-(?:death|(?:first|last)-death-.*|delivery-count|acquired-count|delay|received-from|shovelled.*|stream-.*|opt-.*|amqp-1\.0-.*))$/s;
+
+export interface Route {
+  exchange: string;
+  routingKey: string;
+}
+
+export function carriesHeader(name: string, value: string): boolean {
+  const fits = name !== '' && Buffer.byteLength(name) <= SHORT_STRING_BYTES;
+  return fits && !RESERVED.test(name) && name.isWellFormed() && value.isWellFormed();
+}
+
+export function publish(
+  channel: Channel,
+  { exchange, routingKey }: Route,
+  { id, key, headers, body }: OutgoingMessage,
+  sequence: number,
+  onConfirm?: (error: unknown) => void,
+): void {
+  const lane = key === undefined ? randomInt(LANE_COUNT) : stableHash(key) % LANE_COUNT;
+  const contentType = headers[CONTENT_TYPE];
+  const options: Options.Publish = {
+    mandatory: true,
+    persistent: true,
+    messageId: id,
+    contentType: contentType && Buffer.byteLength(contentType) <= SHORT_STRING_BYTES ? contentType : undefined,
+    headers: { ...headers, [LANE_HEADER]: String(lane), [SEQUENCE_HEADER]: sequence },
+  };
+  const content = Buffer.from(body.buffer, body.byteOffset, body.byteLength);
+  (channel as ConfirmChannel).publish(exchange, routingKey, content, options, onConfirm);
+}
+
+/** amqplib rounds 64-bit integers. Such a header is left out: rounded, two ids could pass for one. */
+function isRounded(value: unknown): boolean {
+  return Number.isInteger(value) && !Number.isSafeInteger(value);
+}
+
+/** Undoes amqplib's wrapping of byte arrays, timestamps and decimals. */
+function plain(value: unknown): unknown {
+  if (Buffer.isBuffer(value)) return value.toString();
+  if (isRounded(value)) return undefined;
+  const typed = value as { '!'?: string; value: { digits: number; places: number } } | null;
+  if (typed?.['!'] === 'decimal') return Number(`${typed.value?.digits}e-${typed.value?.places}`);
+  return typed?.['!'] === 'timestamp' ? typed.value : value;
+}
+
+function asText(value: unknown): string {
+  const simple = plain(value);
+  if (typeof simple !== 'object') return String(simple);
+  try {
+    return JSON.stringify(simple, function (this: Record<string, unknown>, name) {
+      return plain(this[name]);
+    });
+  } catch {
+    // Throwing would close the channel, and the message would come back for ever.
+    return '[nested too deeply]';
+  }
+}
+
+export function readMessage({ properties, fields, content }: Message): Omit<Delivery, 'ack' | 'revoked'> {
+  const headers: Record<string, string> = {};
+  for (const [name, value] of Object.entries(properties.headers ?? {})) {
+    if (RESERVED.test(name) || isRounded(value)) continue;
+    headers[name] = typeof value === 'string' ? value : asText(value);
+  }
+  if (properties.contentType) headers[CONTENT_TYPE] ??= properties.contentType;
+  return { headers, body: content, brokerId: properties.messageId || undefined, redelivered: fields.redelivered };
+}
