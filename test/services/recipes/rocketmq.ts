@@ -3,9 +3,11 @@ import { javaLauncher } from '../java';
 import { HOST } from '../ports';
 import { directEndpoint, type Recipe, settingLines } from '../recipe';
 import type { Settings } from '../types';
+import { brokerIsRegistered } from './rocketmq-registration';
 
 const CLUSTER = 'DefaultCluster';
 const PROXY_PREFIX = 'proxy.';
+const READ_AND_WRITE = 6;
 
 const MAIN_CLASSES = {
   namesrv: 'org.apache.rocketmq.namesrv.NamesrvStartup',
@@ -75,6 +77,16 @@ async function writeProxyConfig(instance: Instance, overrides: Settings): Promis
 export const rocketmq: Recipe = {
   async start(instance, options) {
     const java = await javaLauncher('rocketmq', options);
+    const overrides = splitSettings(options.settings);
+    const brokerConfig = await writeBrokerConfig(instance, overrides.broker);
+    const proxyConfig = await writeProxyConfig(instance, overrides.proxy);
+    const listenPort = await instance.port('nameserver');
+    const nameserver = `${HOST}:${listenPort}`;
+    const url = `rocketmq://${HOST}:${await instance.port('client')}?nameserver=${nameserver}`;
+
+    const permission = String(overrides.broker.brokerPermission ?? READ_AND_WRITE);
+    const registered = async (): Promise<boolean> =>
+      brokerIsRegistered(listenPort, await instance.port('broker'), permission);
     const serve = (label: keyof typeof MAIN_CLASSES, heap: string, ...args: string[]): Promise<void> => {
       const flags = [
         `-Xmx${heap}`,
@@ -84,15 +96,9 @@ export const rocketmq: Recipe = {
       ];
       return instance.serve(
         { label, argv: java(flags, MAIN_CLASSES[label], ...args), env: { ROCKETMQ_HOME: instance.home } },
-        { log: /boot success|startup successfully/ },
+        { log: /boot success|startup successfully/, check: label === 'namesrv' ? undefined : registered },
       );
     };
-    const overrides = splitSettings(options.settings);
-    const brokerConfig = await writeBrokerConfig(instance, overrides.broker);
-    const proxyConfig = await writeProxyConfig(instance, overrides.proxy);
-    const listenPort = await instance.port('nameserver');
-    const nameserver = `${HOST}:${listenPort}`;
-    const url = `rocketmq://${HOST}:${await instance.port('client')}?nameserver=${nameserver}`;
 
     await serve(
       'namesrv',
