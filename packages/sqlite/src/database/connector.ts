@@ -1,0 +1,53 @@
+import { existsSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { CommitbusError, describeError, quote } from '@commitbus/core';
+import Sqlite, { type Database } from 'better-sqlite3';
+import { Connection, untilFree } from './Connection';
+
+const OPEN_TIMEOUT_MS = 10_000;
+
+export type Connect = (options: {
+  /** The error for a file that does not exist. Without it, the file is created. */
+  absent?(path: string): CommitbusError;
+  /** For a file that stays locked. */
+  unavailable: 'STORE_UNAVAILABLE' | 'BROKER_UNAVAILABLE';
+}) => Promise<Connection>;
+
+/** Does no I/O. Every connection of one `:memory:` connector is to the same database. */
+export function connector(path: string): Connect {
+  if (typeof path !== 'string' || !path.trim() || path.includes('\0')) {
+    throw new CommitbusError('INVALID_OPTION', "SQLite needs the path of a file, or ':memory:'");
+  }
+  if (/^(sqlite|file):/i.test(path)) {
+    throw new CommitbusError('INVALID_OPTION', "Give a path such as './bus.db' here, or a sqlite: URL to createBus");
+  }
+  if (path.trim() === ':memory:') {
+    let db: Database | undefined;
+    return async () => {
+      db ??= new Sqlite(':memory:');
+      return new Connection(db, 'memory');
+    };
+  }
+  const absolute = resolve(path);
+  return (options) => openFile(absolute, options);
+}
+
+async function openFile(path: string, { absent, unavailable }: Parameters<Connect>[0]): Promise<Connection> {
+  if (absent && !existsSync(path)) throw absent(path);
+  const deadline = AbortSignal.timeout(OPEN_TIMEOUT_MS);
+  let db: Database | undefined;
+  try {
+    const opened = new Sqlite(path, { timeout: 0 });
+    db = opened;
+    return await untilFree(() => {
+      opened.pragma('journal_mode = WAL');
+      opened.pragma('synchronous = FULL');
+      return new Connection(opened, 'file');
+    }, deadline);
+  } catch (cause) {
+    db?.close();
+    if (deadline.aborted) throw new CommitbusError(unavailable, `Another process keeps ${quote(path)} locked`);
+    const message = `Cannot use ${quote(path)} as a SQLite database: ${describeError(cause)}`;
+    throw new CommitbusError('INVALID_OPTION', message, { cause });
+  }
+}

@@ -1,0 +1,16 @@
+import type { ErrorCode } from '@commitbus/core';
+
+function sqliteCode(error: unknown): string {
+  return error instanceof Error && 'code' in error ? String(error.code) : '';
+}
+
+export function isBusy(error: unknown): boolean {
+  return /^SQLITE_(BUSY|PROTOCOL)/.test(sqliteCode(error));
+}
+
+export function classify(error: unknown): ErrorCode | undefined {
+  if (isBusy(error)) return 'TRANSACTION_CONFLICT';
+  const unusable = /^SQLITE_(IOERR|FULL|CANTOPEN|CORRUPT|NOMEM|NOTADB|READONLY)/.test(sqliteCode(error));
+  const closed = error instanceof TypeError && error.message === 'The database connection is not open';
+  return unusable || closed ? 'STORE_UNAVAILABLE' : undefined;
+}
