@@ -1,11 +1,12 @@
 import type { Broker, Store } from '@commitbus/core';
+import { schemaSql as schemaOf } from '@commitbus/sql';
 import type { Database } from 'better-sqlite3';
 import { sqliteBroker } from './broker/sqliteBroker';
 import { pathOfUrl } from './pathOfUrl';
 import { sqlite } from './store/sqlite';
+import { sqliteDialect } from './store/sqliteDialect';
 
-export { sqliteDialect } from './store/sqliteDialect';
-export { sqlite, sqliteBroker };
+export { pathOfUrl, sqlite, sqliteBroker, sqliteDialect };
 
 export function createStore(url: string): Store<Database, Database> {
   return sqlite(pathOfUrl(url));
@@ -13,4 +14,9 @@ export function createStore(url: string): Store<Database, Database> {
 
 export function createBroker(url: string): Broker {
   return sqliteBroker(pathOfUrl(url));
+}
+
+/** The store's schema as a script, for use with `migrate: false`. */
+export function schemaSql(fromVersion?: number): string {
+  return schemaOf(sqliteDialect, fromVersion);
 }
