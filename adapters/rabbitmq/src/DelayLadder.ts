@@ -1,5 +1,5 @@
 import type { BrokerTopic } from '@commitbus/core';
-import type { Channel } from 'amqplib';
+import type { Channel, Options } from 'amqplib';
 import { destinationOf, rungName } from './names';
 import type { Route } from './wire';
 
@@ -25,19 +25,22 @@ export function delayRoute(topic: BrokerTopic, delayMs: number): Route {
   return { exchange: rungName(topic, digits.length - 1), routingKey: digits.join('.') };
 }
 
-export async function declareRung(channel: Channel, topic: BrokerTopic, rung: number): Promise<void> {
-  const name = rungName(topic, rung);
-  const destination = destinationOf(topic);
-  const below = rung === 0 ? destination.exchange : rungName(topic, rung - 1);
-  const lowerDigits = '*.'.repeat(rung);
-  await channel.assertExchange(name, 'topic');
-  await channel.assertQueue(name, {
+export function rungQueue(topic: BrokerTopic, rung: number): Options.AssertQueue {
+  const { exchange, routingKey } = destinationOf(topic);
+  return {
     messageTtl: holdMs(rung),
-    deadLetterExchange: below,
-    deadLetterRoutingKey: rung === 0 ? destination.routingKey : undefined,
+    deadLetterExchange: rung === 0 ? exchange : rungName(topic, rung - 1),
+    deadLetterRoutingKey: rung === 0 ? routingKey : undefined,
     // Without reject-publish, the broker silently falls back to at-most-once.
     arguments: { 'x-queue-type': 'quorum', 'x-dead-letter-strategy': 'at-least-once', 'x-overflow': 'reject-publish' },
-  });
+  };
+}
+
+/** Both digits are bound, with no fallback, so a missing queue stops a message rather than letting it skip the wait. */
+export async function bindRung(channel: Channel, topic: BrokerTopic, rung: number): Promise<void> {
+  const name = rungName(topic, rung);
+  const lowerDigits = '*.'.repeat(rung);
+  await channel.assertExchange(name, 'topic');
   await channel.bindQueue(name, name, `${lowerDigits}1.#`);
-  if (rung > 0) await channel.bindExchange(below, name, `${lowerDigits}0.#`);
+  if (rung > 0) await channel.bindExchange(rungName(topic, rung - 1), name, `${lowerDigits}0.#`);
 }

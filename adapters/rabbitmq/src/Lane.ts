@@ -32,18 +32,15 @@ export class Lane {
     this.#events = events;
   }
 
-  join(): Promise<void> {
+  async join(): Promise<void> {
+    if (this.state === 'closed') return;
     this.state = 'waiting';
     this.#buffered = new Queue();
     this.#reader = new QueueReader(this.#queue, {
       deliver: (delivery) => this.#receive(delivery),
       lost: this.#events.lost,
     });
-    return this.#reader.start(this.#link, PREFETCH);
-  }
-
-  async memberCount(): Promise<number> {
-    return (await this.#reader?.consumerCount()) ?? 0;
+    await this.#reader.start(this.#link, PREFETCH);
   }
 
   keep(): void {
@@ -64,7 +61,7 @@ export class Lane {
 
   async #rejoin(): Promise<void> {
     await this.#reader?.close();
-    if (this.state === 'leaving') await this.join().catch(this.#events.lost);
+    await this.join().catch(this.#events.lost);
   }
 
   #receive(delivery: Delivery): void {

@@ -1,7 +1,8 @@
 import type { ConsumeRequest } from '@commitbus/core';
 import { Lane } from './Lane';
 import type { Link } from './Link';
-import { LANE_COUNT, queuesOf } from './names';
+import { LANE_COUNT, membersQueue, queuesOf } from './names';
+import { QueueReader } from './QueueReader';
 
 const BALANCE_MS = 500;
 
@@ -10,6 +11,8 @@ const BALANCE_MS = 500;
  * more than its share leaves the rest, which pass down the line until one has room. No lane is ever without a taker.
  */
 export class OrderedReader {
+  readonly #link: Link;
+  readonly #membership: QueueReader;
   readonly #lanes: Lane[];
   readonly #window: number;
   #share: number;
@@ -17,6 +20,11 @@ export class OrderedReader {
   #balancing = false;
 
   constructor(link: Link, request: ConsumeRequest) {
+    this.#link = link;
+    this.#membership = new QueueReader(membersQueue(request.topic, request.group), {
+      deliver: (stray) => stray.ack(),
+      lost: (error) => request.lost(error),
+    });
     this.#window = request.window;
     this.#share = request.window;
     this.#lanes = queuesOf(request.topic, request.group).map(
@@ -32,12 +40,13 @@ export class OrderedReader {
 
   async start(): Promise<void> {
     this.#timer = setInterval(() => void this.#balance(), BALANCE_MS).unref();
+    await this.#membership.start(this.#link, 1);
     await Promise.all(this.#lanes.map((lane) => lane.join()));
   }
 
   async close(): Promise<void> {
     clearInterval(this.#timer);
-    await Promise.all(this.#lanes.map((lane) => lane.close()));
+    await Promise.all([this.#membership, ...this.#lanes].map((part) => part.close()));
   }
 
   /** Those in use come first, so that a new claim is the first to go. */
@@ -46,11 +55,10 @@ export class OrderedReader {
   }
 
   async #balance(): Promise<void> {
-    const [probe] = this.#owned();
-    if (!probe || this.#balancing) return;
+    if (this.#balancing || this.#owned().length === 0) return;
     this.#balancing = true;
     // If the channel has failed, its reader reports that.
-    const members = await probe.memberCount().catch(() => 1);
+    const members = await this.#membership.consumerCount().catch(() => 1);
     this.#balancing = false;
     const owned = this.#owned();
     const kept = owned.splice(0, Math.ceil(LANE_COUNT / Math.max(1, members)));

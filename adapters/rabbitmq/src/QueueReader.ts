@@ -38,7 +38,6 @@ export class QueueReader {
     }
   }
 
-  /** Counts the consumers that wait their turn too. */
   async consumerCount(): Promise<number> {
     return (await this.#channel?.checkQueue(this.#queue))?.consumerCount ?? 0;
   }

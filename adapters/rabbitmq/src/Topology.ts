@@ -1,9 +1,10 @@
+import { randomBytes } from 'node:crypto';
 import { asCommitbusError, type BrokerGroup, type BrokerTopic, CommitbusError, quote } from '@commitbus/core';
-import type { Channel } from 'amqplib';
-import { declareRung, RUNG_COUNT } from './DelayLadder';
+import type { Channel, Options } from 'amqplib';
+import { bindRung, RUNG_COUNT, rungQueue } from './DelayLadder';
 import { ACCESS_REFUSED, brokerError, isAbsent, PRECONDITION_FAILED, replyCode } from './errors';
 import type { Link } from './Link';
-import { destinationOf, groupName, groupsMarker, queuesOf, rungName } from './names';
+import { destinationOf, foreignExchange, groupName, groupsMarker, membersQueue, queuesOf, rungName } from './names';
 import { LANE_HEADER } from './wire';
 
 const GROUP_QUEUE = {
@@ -12,6 +13,7 @@ const GROUP_QUEUE = {
   'x-delivery-limit': 2 ** 31 - 1,
 };
 const LANE_QUEUE = { ...GROUP_QUEUE, 'x-single-active-consumer': true };
+const SCRATCH_EXPIRY_MS = 60_000;
 /** Goes when the last queue behind it does. */
 const HELPER_EXCHANGE = { internal: true, autoDelete: true };
 
@@ -61,8 +63,13 @@ export class Topology {
   /** The rung below must exist. */
   provisionRung(topic: BrokerTopic, rung: number): Promise<void> {
     return this.#setUp(topic, async (channel) => {
-      if (this.#creates) await declareRung(channel, topic, rung);
-      else await channel.checkQueue(rungName(topic, rung));
+      const name = rungName(topic, rung);
+      if (this.#creates) {
+        await this.#declareQueues(channel, [name], rungQueue(topic, rung));
+        await bindRung(channel, topic, rung);
+      } else {
+        await channel.checkQueue(name);
+      }
     });
   }
 
@@ -74,10 +81,10 @@ export class Topology {
   async remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
     const own = groups.filter((group) => group.address === undefined);
     const rungs = Array.from({ length: RUNG_COUNT }, (_, rung) => rungName(topic, rung)).reverse();
-    const queues = [...rungs, ...own.flatMap((group) => queuesOf(topic, group))];
+    const queues = [...rungs, ...own.flatMap((group) => [...queuesOf(topic, group), membersQueue(topic, group)])];
     const exchanges = [
       ...rungs,
-      ...own.flatMap((group) => [groupName(topic, group), `${groupName(topic, group)}:foreign`]),
+      ...own.flatMap((group) => [groupName(topic, group), foreignExchange(topic, group)]),
       ...(topic.address === undefined ? [groupsMarker(topic), destinationOf(topic).exchange] : []),
     ];
     try {
@@ -107,9 +114,24 @@ export class Topology {
     }
   }
 
+  /**
+   * 3.10 saves its record of a new quorum queue late: killed within a second, it comes back without the messages that
+   * it had confirmed to the newest one. Creating one more queue forces the record out.
+   */
+  async #declareQueues(channel: Channel, names: string[], options: Options.AssertQueue): Promise<void> {
+    const existed = await this.#exists(async (probe) => {
+      for (const name of names) await probe.checkQueue(name);
+    });
+    for (const name of names) await channel.assertQueue(name, options);
+    if (existed) return;
+    const scratch = `${names[0]}:${randomBytes(6).toString('hex')}`;
+    await channel.assertQueue(scratch, { arguments: GROUP_QUEUE, expires: SCRATCH_EXPIRY_MS });
+    await channel.deleteQueue(scratch);
+  }
+
   async #declareGroup(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
     const name = groupName(topic, group);
-    const foreign = `${name}:foreign`;
+    const foreign = foreignExchange(topic, group);
     const queues = queuesOf(topic, group);
     // The type of this exchange records `ordered`, so of two members that disagree, the second fails before it binds.
     await (group.ordered
@@ -118,11 +140,12 @@ export class Topology {
     ).catch((error: unknown) => {
       throw replyCode(error) === PRECONDITION_FAILED ? orderedMismatch(topic, group) : error;
     });
+    await this.#declareQueues(channel, queues, { arguments: group.ordered ? LANE_QUEUE : GROUP_QUEUE });
     for (const [lane, queue] of queues.entries()) {
-      await channel.assertQueue(queue, { arguments: group.ordered ? LANE_QUEUE : GROUP_QUEUE });
       await channel.bindQueue(queue, name, '', group.ordered ? { [LANE_HEADER]: String(lane) } : {});
     }
     if (group.ordered) {
+      await channel.assertQueue(membersQueue(topic, group), { arguments: GROUP_QUEUE });
       // Messages that name no lane all take the first, and so keep their order.
       await channel.assertExchange(foreign, 'fanout', HELPER_EXCHANGE);
       await channel.bindQueue(queues[0], foreign, '');
@@ -157,7 +180,9 @@ export class Topology {
   async #checkGroup(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
     try {
       for (const queue of queuesOf(topic, group)) await channel.checkQueue(queue);
-      if (group.ordered) await channel.checkExchange(groupName(topic, group));
+      if (!group.ordered) return;
+      await channel.checkQueue(membersQueue(topic, group));
+      await channel.checkExchange(groupName(topic, group));
     } catch (error) {
       const [other] = queuesOf(topic, { ...group, ordered: !group.ordered });
       const disagrees = isAbsent(error) && (await this.#exists((probe) => probe.checkQueue(other)));

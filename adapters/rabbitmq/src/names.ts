@@ -43,6 +43,15 @@ export function queuesOf(topic: BrokerTopic, group: BrokerGroup): [string, ...st
   return Array.from({ length: LANE_COUNT }, (_, lane) => `${name}:${lane}`) as [string, ...string[]];
 }
 
+/** Stays empty. Members of an ordered group count its consumers, since a lane reports only the active one. */
+export function membersQueue(topic: BrokerTopic, group: BrokerGroup): string {
+  return `${groupName(topic, group)}:members`;
+}
+
+export function foreignExchange(topic: BrokerTopic, group: BrokerGroup): string {
+  return `${groupName(topic, group)}:foreign`;
+}
+
 /** An exchange that exists for as long as the topic has a group. */
 export function groupsMarker(topic: BrokerTopic): string {
   return `${part(topic.name)}::groups`;

@@ -21,8 +21,11 @@ export const rabbitmq: Recipe = {
     const epmdEnv = { ERL_EPMD_ADDRESS: HOST, ERL_EPMD_PORT: String(epmdPort) };
     await instance.serve({ label: 'epmd', argv: [epmd], env: epmdEnv }, { port: epmdPort });
 
+    // Settings that name a certificate get a TLS listener too, on `ports.tls`.
+    const tlsPort = options.settings?.['ssl_options.certfile'] ? await instance.port('tls') : undefined;
     const settings = {
       'listeners.tcp.1': `${HOST}:${port}`,
+      ...(tlsPort && { 'listeners.ssl.1': `${HOST}:${tlsPort}` }),
       default_user: ACCOUNT,
       default_pass: instance.password,
       'log.console': true,
