@@ -1,0 +1,21 @@
+import { onTestFinished, test } from 'vitest';
+import { startService } from '../services';
+import { expectBalanced, runShop, SHOP_TIMEOUT_MS } from './runShop';
+
+const PAIRS = [['rabbitmq', 'postgres']] as const;
+
+test.each(PAIRS)(
+  'balances its books on %s and %s, and again on what the first run left',
+  { timeout: 3 * SHOP_TIMEOUT_MS },
+  async (...names) => {
+    const urls = [];
+    for (const name of names) {
+      const service = await startService(name);
+      onTestFinished(() => service.dispose());
+      urls.push(service.url);
+    }
+    const env = { BROKER_URL: urls[0], STORE_URL: urls[1] };
+    await expectBalanced(runShop(env));
+    await expectBalanced(runShop(env));
+  },
+);
