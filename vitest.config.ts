@@ -1,9 +1,26 @@
+import { existsSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
 import { defineConfig } from 'vitest/config';
 
 const SERVER_TESTS = '**/*.server.test.ts';
 
+const workspaces = ['packages', 'adapters'].flatMap((folder) =>
+  readdirSync(join(import.meta.dirname, folder)).map((name) => ({
+    name,
+    src: join(import.meta.dirname, folder, name, 'src'),
+  })),
+);
+
 export default defineConfig({
-  resolve: { tsconfigPaths: true },
+  resolve: {
+    // Tests run on the source, with no build.
+    alias: workspaces
+      .filter(({ src }) => existsSync(src))
+      .flatMap(({ name, src }) => [
+        { find: new RegExp(`^@commitbus/${name}$`), replacement: `${src}/index.ts` },
+        { find: new RegExp(`^@commitbus/${name}/(.+)$`), replacement: `${src}/$1.ts` },
+      ]),
+  },
   test: {
     testTimeout: 60_000,
     hookTimeout: 180_000,

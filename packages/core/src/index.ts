@@ -8,12 +8,6 @@ export type * from './api/Operations';
 export { type Codec, type Topic, type TopicRef, topic } from './api/Topic';
 export type * from './api/Transaction';
 export type * from './api/TransactionalProducer';
-export { createBus } from './createBus';
-export { CommitbusError, type ErrorCode, hasCode } from './errors/CommitbusError';
-export { PermanentError } from './errors/PermanentError';
-export { PublishError, type PublishOutcome } from './errors/PublishError';
-export { limits } from './message/limits';
-
 // For authors of adapters and stores.
 export type * from './broker/Broker';
 export { physicalName } from './broker/physicalName';
@@ -21,8 +15,13 @@ export { checkOptions, type OptionRule, quote, suggest } from './config/checks';
 export { loadBroker, loadStore } from './config/loadPlugin';
 export { booleanParam, parseHosts, parseServerUrl, type ServerUrl } from './config/parseServerUrl';
 export { parseDuration } from './config/time';
+export { createBus } from './createBus';
+export { CommitbusError, type ErrorCode, hasCode } from './errors/CommitbusError';
 export { asCommitbusError, describeError } from './errors/describeError';
+export { PermanentError } from './errors/PermanentError';
+export { PublishError, type PublishOutcome } from './errors/PublishError';
 export { type Envelope, SHARD_COUNT, stableHash } from './message/Envelope';
+export { limits } from './message/limits';
 export { allOf, andThen, type MaybePromise } from './runtime/andThen';
 export { chunk, groupBy } from './runtime/collections';
 export { settledWithin, untilAborted, withDeadline } from './runtime/deadline';

@@ -39,9 +39,13 @@ export interface Dialect {
   oneOf(expression: string, values: readonly number[] | readonly string[]): Sql;
   /**
    * Takes these locks, in this order, until the transaction ends. Each is a 48-bit number. Absent where transactions
-   * run one at a time.
+   * run one at a time. Locks of a `family` may be unlimited in number, and the family's own lock may stand in for them.
    */
-  lock?(ids: number[]): Sql;
+  lock?(ids: number[], family?: number): Sql;
+  /** A statement that fails outside a transaction. */
+  readonly requireTransaction?: Sql;
+  /** After a failed statement nothing else in the transaction takes effect, so several may be sent at once. */
+  readonly errorAborts?: boolean;
   /** Makes the server end this transaction if its client stays silent for longer. */
   idleTimeout?(ms: number): Sql;
   /** `STORE_UNAVAILABLE`, `AUTH_FAILED` or `TRANSACTION_CONFLICT`, for a client error that means one of them. */

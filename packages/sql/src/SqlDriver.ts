@@ -9,6 +9,8 @@ export interface Statement {
   values: SqlValue[];
   /** It gives rows, rather than a count. */
   returnsRows: boolean;
+  /** It reads a queue, whose size changes faster than the planner's statistics: it should walk an index regardless. */
+  byIndex?: boolean;
 }
 
 export interface QueryResult {

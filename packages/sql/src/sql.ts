@@ -1,26 +1,30 @@
 import type { Dialect } from './Dialect';
 import type { SqlValue, Statement } from './SqlDriver';
 
+type Part = Sql | SqlValue | undefined;
+
 /** SQL text and its values, kept apart until the driver binds them. */
-export class Sql {
-  constructor(
-    readonly strings: readonly string[],
-    readonly values: readonly (Sql | SqlValue | undefined)[],
-  ) {}
+export interface Sql {
+  readonly strings: readonly string[];
+  readonly values: readonly Part[];
+}
+
+function isSql(part: Part): part is Sql {
+  return typeof part === 'object' && part !== null && 'strings' in part;
 }
 
 /** Each value becomes a parameter, and `undefined` becomes NULL. Nested `Sql` is inlined. */
-export function sql(strings: TemplateStringsArray, ...values: (Sql | SqlValue | undefined)[]): Sql {
-  return new Sql(strings, values);
+export function sql(strings: TemplateStringsArray, ...values: Part[]): Sql {
+  return { strings, values };
 }
 
 /** Only for text that never comes from a user. */
 export function raw(text: string): Sql {
-  return new Sql([text], []);
+  return { strings: [text], values: [] };
 }
 
-export function join(parts: readonly (Sql | SqlValue | undefined)[], separator = ', '): Sql {
-  return new Sql([...parts.map((_, index) => (index === 0 ? '' : separator)), ''], parts);
+export function join(parts: readonly Part[], separator = ', '): Sql {
+  return { strings: [...parts.map((_, index) => (index === 0 ? '' : separator)), ''], values: parts };
 }
 
 export function compile(query: Sql, dialect: Dialect): Statement {
@@ -29,7 +33,7 @@ export function compile(query: Sql, dialect: Dialect): Statement {
     let text = strings[0] ?? '';
     for (let index = 0; index < parts.length; index++) {
       const part = parts[index];
-      text += part instanceof Sql ? render(part) : dialect.placeholder(values.push(part ?? null));
+      text += isSql(part) ? render(part) : dialect.placeholder(values.push(part ?? null));
       text += strings[index + 1];
     }
     return text;

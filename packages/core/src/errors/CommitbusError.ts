@@ -21,6 +21,7 @@ export type ErrorCode =
   | 'PUBLISH_FAILED'
   // Store and transactions.
   | 'STORE_UNAVAILABLE'
+  | 'STORE_FAILED'
   | 'STORE_UNSAFE'
   | 'SCHEMA_MISMATCH'
   | 'COMMIT_UNKNOWN'

@@ -35,9 +35,7 @@ export interface Failure {
 
 /** How a message enters the parking queue. One that is behind another always waits, with no attempts. */
 export type Parking =
-  | { kind: 'due' }
-  | { kind: 'claimed'; leaseMs: number }
-  | { kind: 'failed'; attempts: number; failure: Failure };
+  { kind: 'due' } | { kind: 'claimed'; leaseMs: number } | { kind: 'failed'; attempts: number; failure: Failure };
 
 export type ParkResult =
   | { state: 'parked'; seq: number }

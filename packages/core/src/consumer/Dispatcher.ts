@@ -1,0 +1,107 @@
+import { Pending } from '../runtime/Pending';
+import { Queue } from '../runtime/Queue';
+
+export interface Task {
+  /** Tasks with the same lane run in order and never at once. */
+  readonly lane: number | undefined;
+  /** Set by `process` to have the task run again, after this wait, before any later one of its lane. */
+  retryInMs?: number;
+}
+
+interface Lane<T> {
+  id: number | undefined;
+  tasks: Queue<T>;
+}
+
+/** Runs tasks in batches, a bounded number of batches at a time, keeping the order of each lane. */
+export class Dispatcher<T extends Task> {
+  /** Tasks that are waiting or running. */
+  size = 0;
+  readonly #concurrency: number;
+  readonly #batchSize: number;
+  readonly #process: (tasks: T[]) => Promise<void>;
+  readonly #lanes = new Map<number, Lane<T>>();
+  readonly #ready = new Queue<Lane<T>>();
+  readonly #running = new Pending();
+  readonly #timers = new Set<NodeJS.Timeout>();
+  #busy = 0;
+  #scheduled = false;
+  #stopped = false;
+
+  /** `process` never rejects. Once it asks for a task again, it must ask for the batch's later ones of that lane too. */
+  constructor(limits: { concurrency: number; batchSize: number }, process: (tasks: T[]) => Promise<void>) {
+    this.#concurrency = limits.concurrency;
+    this.#batchSize = limits.batchSize;
+    this.#process = process;
+  }
+
+  add(task: T): void {
+    if (this.#stopped) return;
+    this.size++;
+    const known = task.lane === undefined ? undefined : this.#lanes.get(task.lane);
+    const lane = known ?? { id: task.lane, tasks: new Queue<T>() };
+    lane.tasks.push(task);
+    if (known) return;
+    if (lane.id !== undefined) this.#lanes.set(lane.id, lane);
+    this.#offer(lane);
+  }
+
+  /** Starts nothing more, and resolves when the running batches have ended. */
+  stop(): Promise<void> {
+    this.#stopped = true;
+    for (const timer of this.#timers) clearTimeout(timer);
+    return this.#running.settled();
+  }
+
+  #offer(lane: Lane<T>): void {
+    this.#ready.push(lane);
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    // A batch waits for the rest of what the socket has already brought.
+    (this.#batchSize > 1 ? setImmediate : queueMicrotask)(() => {
+      this.#scheduled = false;
+      this.#fill();
+    });
+  }
+
+  #fill(): void {
+    while (!this.#stopped && this.#busy < this.#concurrency && this.#ready.size > 0) {
+      const taken = new Map<Lane<T>, T[]>();
+      for (let room = this.#batchSize; room > 0 && this.#ready.size > 0; ) {
+        const lane = this.#ready.shift() as Lane<T>;
+        const tasks = Array.from({ length: Math.min(room, lane.tasks.size) }, () => lane.tasks.shift() as T);
+        taken.set(lane, tasks);
+        room -= tasks.length;
+      }
+      this.#busy++;
+      this.#running.add(this.#run(taken));
+    }
+  }
+
+  async #run(taken: Map<Lane<T>, T[]>): Promise<void> {
+    await this.#process([...taken.values()].flat());
+    this.#busy--;
+    for (const [lane, tasks] of taken) {
+      const again = tasks.filter(({ retryInMs }) => retryInMs !== undefined);
+      const waitMs = again[0]?.retryInMs;
+      this.size -= tasks.length - again.length;
+      for (const task of again.reverse()) {
+        task.retryInMs = undefined;
+        lane.tasks.unshift(task);
+      }
+      if (waitMs !== undefined) this.#offerAfter(lane, waitMs);
+      else if (lane.tasks.size > 0) this.#ready.push(lane);
+      else if (lane.id !== undefined) this.#lanes.delete(lane.id);
+    }
+    this.#fill();
+  }
+
+  #offerAfter(lane: Lane<T>, waitMs: number): void {
+    if (this.#stopped) return;
+    const timer = setTimeout(() => {
+      this.#timers.delete(timer);
+      this.#offer(lane);
+    }, waitMs);
+    this.#timers.add(timer);
+  }
+}

@@ -1,0 +1,96 @@
+import type { Message } from '../api/Message';
+import type { Middleware } from '../api/Middleware';
+import type { DelayedMessages } from '../api/Transaction';
+import { closedError } from '../broker/BrokerLink';
+import type { Content } from '../message/content';
+import type { Destination } from '../producer/publisherOver';
+import type { Scopes } from '../producer/Scopes';
+import { untilAborted } from '../runtime/deadline';
+import type { NewMessage } from '../store/Store';
+import { Attempt } from './Attempt';
+import type { ConsumerSettings } from './settings';
+
+export type UserHandler = (messages: Message[], tx: DelayedMessages) => unknown;
+
+/** What one call of a handler is given, with the number of this attempt. */
+export interface Call {
+  contents: Content[];
+  number: number;
+}
+
+/** Calls a subscription's handler, inside its middleware, scope and time limit. */
+export class HandlerRunner {
+  readonly #settings: ConsumerSettings;
+  readonly #handler: UserHandler;
+  readonly #scopes: Scopes;
+  readonly #wrappers: Middleware[];
+  readonly #attempts = new Set<Attempt>();
+  #stopped = false;
+
+  constructor(settings: ConsumerSettings, handler: UserHandler, scopes: Scopes, middleware: Middleware[]) {
+    this.#settings = settings;
+    this.#handler = handler;
+    this.#scopes = scopes;
+    this.#wrappers = middleware.filter(({ handle }) => handle);
+  }
+
+  get stopped(): boolean {
+    return this.#stopped;
+  }
+
+  async attempt<T>(work: (attempt: Attempt) => Promise<T>): Promise<T> {
+    const attempt = new Attempt(this.#settings.timeoutMs);
+    this.#attempts.add(attempt);
+    try {
+      return await work(attempt);
+    } finally {
+      attempt.end();
+      this.#attempts.delete(attempt);
+    }
+  }
+
+  async call(
+    attempt: Attempt,
+    { contents, number }: Call,
+    destination: Destination,
+    transaction?: { db: unknown },
+  ): Promise<void> {
+    const { signal } = attempt;
+    const messages = contents.map((content) => ({ ...content, attempt: number, signal }));
+    const { topic, group } = this.#settings;
+    attempt.startHandler();
+    await this.#scopes.run({ destination, transaction, owner: this, signal }, (tx) =>
+      this.#wrappers.reduceRight<() => Promise<void>>(
+        (next, wrapper) => async () => wrapper.handle?.({ topic: topic.name, group, messages }, next),
+        async () => void (await this.#handler(messages, tx)),
+      )(),
+    );
+    attempt.end();
+  }
+
+  /** Calls a handler that has no transaction. Gives what it published, which counts only now that it has succeeded. */
+  async callDetached(attempt: Attempt, call: Call, cancel: Destination['remove']): Promise<NewMessage[]> {
+    const published: NewMessage[] = [];
+    const buffer: Destination = {
+      append: (messages) => {
+        for (const message of messages) published.push(message);
+      },
+      remove: (ref) => {
+        const index = published.findIndex(
+          ({ envelope, hold }) => hold && envelope.topic === ref.topic && envelope.id === ref.id,
+        );
+        return index < 0 ? cancel(ref) : published.splice(index, 1).length > 0;
+      },
+    };
+    await untilAborted(this.call(attempt, call, buffer), attempt.signal);
+    return published;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+  }
+
+  abortAll(): void {
+    for (const attempt of this.#attempts) attempt.abort(closedError());
+  }
+}

@@ -1,0 +1,195 @@
+import { closedError } from '../broker/BrokerLink';
+import { CommitbusError, hasCode } from '../errors/CommitbusError';
+import type { Content } from '../message/content';
+import { HEADER } from '../message/wire';
+import { Appended } from '../producer/Outbox';
+import { LEASE_MS, type Renewer } from '../runtime/Renewer';
+import type { StoreSide } from '../StoreSide';
+import type { HandlerLimits, InboxScope, InboxStore, InboxWork, ParkedMessage, Parking } from '../store/InboxStore';
+import type { Call, HandlerRunner } from './HandlerRunner';
+import type { Job } from './Job';
+import type { Outcomes } from './Outcomes';
+import { isOutage, type Strategy } from './processBatch';
+import type { ConsumerSettings } from './settings';
+
+/** A real outage keeps a handler from starting. One that keeps striking mid-run is the handler's own doing. */
+const MAX_INTERRUPTIONS = 5;
+
+type Begin = (limits: HandlerLimits, work: InboxWork<unknown>) => Promise<boolean>;
+/** `ran` is false when the inbox did not admit the message. */
+type Result = { ran: boolean } | { error: unknown };
+
+export interface InboxParts {
+  settings: ConsumerSettings;
+  side: StoreSide;
+  runner: HandlerRunner;
+  outcomes: Outcomes;
+  leases: Renewer<number>;
+  /** A parked message falls due after this wait. */
+  dueIn(ms: number): void;
+}
+
+/** Handles each message once, by the inbox, and parks those that fail. */
+export class InboxStrategy implements Strategy {
+  readonly #parts: InboxParts;
+  readonly #inbox: InboxStore;
+  readonly #scope: InboxScope;
+
+  constructor(parts: InboxParts, scope: InboxScope) {
+    this.#parts = parts;
+    this.#inbox = parts.side.store.inbox;
+    this.#scope = scope;
+  }
+
+  async together(jobs: Job[]): Promise<boolean> {
+    const { settings, outcomes } = this.#parts;
+    if (jobs.some((job) => job.parked || job.source?.delivery.redelivered)) return false;
+    const contents = await Promise.all(jobs.map((job) => job.read(settings)));
+    if (contents.includes(undefined)) return false;
+    const result = await this.#inTurn(false, () => this.#runFresh(jobs, contents as Content[]));
+    if ('error' in result || !result.ran) return false;
+    for (const job of jobs) outcomes.settle(job, 'handled');
+    return true;
+  }
+
+  async alone(job: Job): Promise<void> {
+    const content = await job.read(this.#parts.settings);
+    const suspect = !job.claimed && job.parked !== undefined && job.parked.unfinished > 0;
+    await this.#inTurn(suspect, async () => {
+      if (!job.parked) await this.#admit(job, content);
+      if (job.parked) await this.#resume(job, job.parked, content);
+    });
+  }
+
+  #inTurn<T>(solo: boolean, work: () => Promise<T>): Promise<T> {
+    const { settings, side, runner } = this.#parts;
+    return side.turns.take({ connection: settings.transactional, solo }, () =>
+      runner.stopped ? Promise.reject(closedError()) : work(),
+    );
+  }
+
+  /** Settles a fresh message, or leaves it parked and claimed. */
+  async #admit(job: Job, content: Content | undefined): Promise<void> {
+    const { settings, outcomes } = this.#parts;
+    if (!content) return this.#parkFailed(job, 0, job.problem);
+    // The attempt goes on record first where a crash would not roll back, or may be why it is here again.
+    if (!settings.transactional || job.source?.delivery.redelivered) {
+      const seq = await this.#park(job, { kind: 'claimed', leaseMs: LEASE_MS });
+      if (seq !== undefined) this.#hold(job, { seq, envelope: job.envelope, attempts: 1, unfinished: 1 });
+      return;
+    }
+    const result = await this.#runFresh([job], [content]);
+    if ('error' in result) return this.#parkFailed(job, 1, result.error);
+    if (result.ran) return outcomes.settle(job, 'handled');
+    if (job.lane === undefined && !(HEADER.receipts in job.envelope.headers)) return outcomes.settle(job, 'duplicate');
+    if ((await this.#park(job, { kind: 'due' })) === undefined) return;
+    outcomes.settle(job, 'kept');
+    this.#parts.dueIn(0);
+  }
+
+  /** Gives its `seq` if it is now first in its queue, and otherwise settles it. */
+  async #park(job: Job, parking: Parking): Promise<number | undefined> {
+    const result = await this.#inbox.park(this.#scope, job.envelope, parking);
+    if (result.state === 'parked') return result.seq;
+    this.#parts.outcomes.settle(job, result.state === 'known' && result.settled ? 'duplicate' : 'kept');
+    return undefined;
+  }
+
+  async #parkFailed(job: Job, attempts: number, error: unknown): Promise<void> {
+    const failure = this.#parts.outcomes.judge(job, attempts, error);
+    const seq = await this.#park(job, { kind: 'failed', attempts, failure });
+    // A store that applied part of the work has made the dead letter itself.
+    if (seq !== undefined) this.#failed(job, attempts, error, failure);
+    else if (hasCode(error, 'PARTLY_APPLIED')) this.#parts.outcomes.report(job, attempts, error, failure);
+  }
+
+  #failed(job: Job, attempts: number, error: unknown, failure: ReturnType<Outcomes['judge']>): void {
+    const { outcomes, side } = this.#parts;
+    outcomes.report(job, attempts, error, failure);
+    outcomes.settle(job, failure.retryInMs === undefined ? 'dead' : 'kept');
+    if (failure.retryInMs !== undefined) this.#parts.dueIn(failure.retryInMs + 2);
+    if (failure.notice) side.waker.wakeAll();
+  }
+
+  #hold(job: Job, parked: ParkedMessage): ParkedMessage {
+    job.parked = parked;
+    job.claimed = true;
+    this.#parts.leases.hold(parked.seq);
+    return parked;
+  }
+
+  async #resume(job: Job, due: ParkedMessage, content: Content | undefined): Promise<void> {
+    const { settings, outcomes } = this.#parts;
+    const fail = async (parked: ParkedMessage, error: unknown): Promise<void> => {
+      const failure = outcomes.judge(job, parked.attempts, error);
+      await this.#inbox.fail(parked, failure);
+      this.#failed(job, parked.attempts, error, failure);
+    };
+    if (!content) return fail(due, job.problem);
+    let parked = due;
+    if (!job.claimed) {
+      // The second unfinished attempt in a row ran solo, so no other message is to blame.
+      if (due.unfinished >= 2 && due.attempts >= settings.maxAttempts) {
+        const message = `The process died or froze during each of the last ${due.unfinished} attempts`;
+        return fail(due, new CommitbusError('HANDLER_FAILED', message));
+      }
+      if (!(await this.#inbox.claim(due, LEASE_MS))) return;
+      parked = this.#hold(job, { ...due, attempts: due.attempts + 1, unfinished: due.unfinished + 1 });
+    }
+    const result = await this.#runParked(job, parked, { contents: [content], number: parked.attempts });
+    if ('error' in result) return fail(parked, result.error);
+    outcomes.settle(job, result.ran ? 'handled' : 'duplicate');
+  }
+
+  #runFresh(jobs: Job[], contents: Content[]): Promise<Result> {
+    const envelopes = jobs.map(({ envelope }) => envelope);
+    return this.#run(jobs, { contents, number: 1 }, (limits, work) =>
+      this.#inbox.handle(this.#scope, envelopes, limits, work),
+    );
+  }
+
+  #runParked(job: Job, parked: ParkedMessage, call: Call): Promise<Result> {
+    const finish: Begin = (limits, work) => this.#inbox.finish(this.#scope, parked, limits, work);
+    const { trueId } = job;
+    if (trueId === undefined || trueId === parked.envelope.id) return this.#run([job], call, finish);
+    // The provisional record keeps its key blocked until the true id is on record.
+    return this.#run([job], call, async (limits, work) => {
+      const ran = await this.#inbox.handle(
+        { ...this.#scope, ordered: false },
+        [{ ...parked.envelope, id: trueId }],
+        limits,
+        work,
+      );
+      await finish(limits, async () => {});
+      return ran;
+    });
+  }
+
+  /** Throws when it is the store that failed. */
+  #run(jobs: Job[], call: Call, begin: Begin): Promise<Result> {
+    const { settings, side, runner } = this.#parts;
+    return runner.attempt(async (attempt) => {
+      const appended = new Appended();
+      try {
+        const published = settings.transactional
+          ? undefined
+          : await runner.callDetached(attempt, call, side.outbox.remove);
+        attempt.awaitStore();
+        const ran = await begin(attempt, async (transaction) => {
+          const destination = appended.through(transaction);
+          if (published) return destination.append(published, 'atomic');
+          await runner.call(attempt, call, destination, { db: transaction.db });
+          attempt.awaitStore();
+        });
+        if (ran) side.waker.committed(appended.messages);
+        return { ran };
+      } catch (error) {
+        if (!attempt.started || (runner.stopped && attempt.signal.aborted)) throw error;
+        const excused =
+          isOutage(error) && jobs.map((job) => ++job.interruptions).some((count) => count <= MAX_INTERRUPTIONS);
+        if (excused) throw error;
+        return { error };
+      }
+    });
+  }
+}

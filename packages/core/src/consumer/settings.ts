@@ -1,0 +1,122 @@
+import type { BatchOptions, RetryOptions, SubscribeOptions } from '../api/IdempotentConsumer';
+import { resolveTopic, type Topic } from '../api/Topic';
+import { checkName, checkOptions } from '../config/checks';
+import { parseDuration, parseTimeout } from '../config/time';
+import { CommitbusError } from '../errors/CommitbusError';
+import { stableHash } from '../message/Envelope';
+import { limits } from '../message/limits';
+import { doubling } from '../runtime/backoff';
+
+const DEFAULT_BACKOFF = ['1s', '10s', '1m', '5m', '15m', '40m'];
+const MAX_BATCH_SIZE = 1000;
+const MAX_CONCURRENCY = 5000;
+
+const COMMON_RULES = {
+  group: 'any',
+  ordered: 'boolean',
+  concurrency: 'count',
+  types: 'array',
+  startAt: ['earliest', 'latest'],
+  timeout: 'any',
+  retry: 'object',
+  idempotencyKey: 'function',
+  deadLetterTopic: 'any',
+} as const;
+
+export interface ConsumerSettings {
+  topic: Topic;
+  group: string;
+  ordered: boolean;
+  concurrency: number;
+  batchSize: number;
+  /** How many messages the broker may hand over ahead of their acks. */
+  window: number;
+  startAt: 'earliest' | 'latest';
+  timeoutMs: number;
+  transactional: boolean;
+  maxAttempts: number;
+  /** The wait after this attempt has failed. */
+  backoffMs(attempt: number): number;
+  wants(type: string | undefined): boolean;
+  idempotencyKey: SubscribeOptions['idempotencyKey'];
+  deadLetterTopic: string | undefined;
+}
+
+export function consumerSettings(
+  topic: Topic,
+  options: SubscribeOptions & BatchOptions,
+  { batch, hasStore }: { batch: boolean; hasStore: boolean },
+): ConsumerSettings {
+  if (batch) checkOptions<BatchOptions>('subscribeBatch', options, { ...COMMON_RULES, batchSize: 'count' });
+  else checkOptions<SubscribeOptions>('subscribe', options, { ...COMMON_RULES, transaction: 'boolean' });
+  const group = checkName('group', options.group);
+  const concurrency = atMost('concurrency', options.concurrency ?? (batch ? 2 : 16), MAX_CONCURRENCY);
+  const batchSize = batch ? atMost('batchSize', options.batchSize ?? 256, MAX_BATCH_SIZE) : 1;
+  const named = options.deadLetterTopic === undefined ? undefined : resolveTopic(options.deadLetterTopic).name;
+  if (named === topic.name) {
+    throw new CommitbusError(
+      'INVALID_OPTION',
+      "Option 'deadLetterTopic' must differ from the topic, or failures would loop",
+    );
+  }
+  return {
+    topic,
+    group,
+    ordered: options.ordered ?? false,
+    concurrency,
+    batchSize,
+    window: Math.min(10_000, Math.max(32, concurrency * (batch ? 2 * batchSize : 8))),
+    startAt: options.startAt ?? 'earliest',
+    timeoutMs: parseTimeout('timeout', options.timeout ?? '30s'),
+    transactional: hasStore && options.transaction !== false,
+    ...retrySettings(options.retry ?? {}, hasStore),
+    wants: options.types ? typeFilter(options.types) : () => true,
+    idempotencyKey: options.idempotencyKey,
+    deadLetterTopic: named ?? (hasStore ? undefined : defaultDeadLetterTopic(topic.name, group)),
+  };
+}
+
+function atMost(name: string, value: number, max: number): number {
+  if (value > max) throw new CommitbusError('INVALID_OPTION', `Option '${name}' must be at most ${max}`);
+  return value;
+}
+
+function retrySettings(retry: RetryOptions, hasStore: boolean): Pick<ConsumerSettings, 'maxAttempts' | 'backoffMs'> {
+  checkOptions('retry', retry, { maxAttempts: 'count', backoff: 'any', maxBackoff: 'any' });
+  // With no store a message waits on a timer, unacked, and brokers take back what stays unacked for long.
+  const parse = hasStore ? parseDuration : (what: string, value: unknown) => parseTimeout(what, value || 1);
+  const { maxAttempts = 7, backoff = DEFAULT_BACKOFF } = retry;
+  const waits = [backoff].flat().map((wait) => parse('retry.backoff', wait));
+  const [first] = waits;
+  if (first === undefined) throw new CommitbusError('INVALID_OPTION', "Option 'backoff' in retry must not be empty");
+  const asked = retry.backoff === undefined ? 0 : Math.max(...waits);
+  const maxMs = parse('retry.maxBackoff', retry.maxBackoff ?? Math.max(asked, hasStore ? 3_600_000 : 60_000));
+  const listed = (attempt: number): number => Math.min(maxMs, waits[Math.min(attempt, waits.length) - 1] ?? first);
+  return { maxAttempts, backoffMs: Array.isArray(backoff) ? listed : (attempt) => doubling(attempt, first, maxMs) };
+}
+
+export function typeFilter(patterns: string[]): (type: string | undefined) => boolean {
+  if (patterns.length === 0 || patterns.some((pattern) => typeof pattern !== 'string' || pattern === '')) {
+    throw new CommitbusError('INVALID_OPTION', "Option 'types' must list one or more patterns, such as 'order.*'");
+  }
+  const split = patterns.map((pattern) => pattern.split('*'));
+  return (type = '') => split.some((parts) => matches(type, parts));
+}
+
+/** Whether the text is these parts with anything between them. Unlike a regular expression, it never backtracks. */
+function matches(text: string, [head = '', ...rest]: string[]): boolean {
+  const tail = rest.pop();
+  if (tail === undefined) return text === head;
+  let from = head.length;
+  for (const part of rest) {
+    const at = text.indexOf(part, from);
+    if (at < 0) return false;
+    from = at + part.length;
+  }
+  return text.startsWith(head) && text.endsWith(tail) && from <= text.length - tail.length;
+}
+
+function defaultDeadLetterTopic(topic: string, group: string): string {
+  const name = `${topic}.${group}.dead`;
+  return name.length <= limits.nameLength ? name : `${name.slice(0, 75)}.${stableHash(name)}.dead`;
+}

@@ -1,0 +1,107 @@
+import { v7 as uuid } from 'uuid';
+import type { Verdict } from '../api/TransactionalProducer';
+import { quote } from '../config/checks';
+import { CommitbusError } from '../errors/CommitbusError';
+import type { Envelope } from '../message/Envelope';
+import { HEADER } from '../message/wire';
+import { Pending } from '../runtime/Pending';
+import { LEASE_MS, Renewer } from '../runtime/Renewer';
+import { Worker } from '../runtime/Worker';
+import type { StoreSide } from '../StoreSide';
+import type { HeldMessage, HeldRef } from '../store/HeldStore';
+import type { Check } from './Check';
+import type { HalfBackend } from './HalfBackend';
+import { commitPrepared, preparedRef, rollBackPrepared, wasRolledBack } from './settlement';
+
+const MAX_RUNNING_CHECKS = 16;
+
+/** A topic's half messages as rows in the store, each under a lease while its work or its check runs. */
+export class StoredHalves implements HalfBackend {
+  readonly #side: StoreSide;
+  readonly #check: Check;
+  readonly #leases: Renewer<HeldRef>;
+  readonly #checker: Worker;
+  readonly #checks = new Pending();
+  /** Commits that met an outage. A check cannot be trusted to make up for them: it may have said rollback. */
+  readonly #owed = new Set<Envelope>();
+  readonly #committer: Worker;
+  readonly #unwatch: () => void;
+
+  constructor(side: StoreSide, topic: string, check: Check) {
+    const { store, scheduler, reporter } = side;
+    this.#side = side;
+    this.#check = check;
+    this.#leases = new Renewer((refs, inMs) => store.held.reschedule(refs, { inMs }), reporter.fault);
+    this.#checker = new Worker(async () => {
+      const limit = MAX_RUNNING_CHECKS - this.#checks.size;
+      if (limit <= 0) return;
+      const due = await store.held.claim({ kind: 'prepared', topic, leaseMs: LEASE_MS, limit });
+      for (const held of due) this.#checks.add(this.#ask(held).catch(reporter.fault)).then(() => scheduler.ran(true));
+      if (due.length === 0) scheduler.ran(false);
+    }, reporter.fault);
+    this.#committer = new Worker(async () => {
+      for (const envelope of this.#owed) {
+        await this.#commit(envelope);
+        this.#owed.delete(envelope);
+      }
+    }, reporter.fault);
+    this.#unwatch = scheduler.watch({ kind: 'prepared', topic }, this.#checker);
+  }
+
+  async prepare(message: Envelope): Promise<(verdict: Verdict) => Promise<void>> {
+    const { outbox, reporter } = this.#side;
+    const envelope = { ...message, headers: { ...message.headers, [HEADER.preparation]: uuid() } };
+    const ref = preparedRef(envelope);
+    await outbox.append([{ envelope, checkId: true, hold: { kind: 'prepared', inMs: LEASE_MS } }]);
+    this.#leases.hold(ref);
+    return async (verdict) => {
+      const released = this.#leases.release(ref);
+      try {
+        if (verdict === 'commit') await this.#commit(envelope);
+        else if (verdict === 'rollback') await outbox.remove(ref);
+        else await released.then(() => this.#checkLater(ref, 1));
+      } catch (error) {
+        reporter.fault(error);
+        if (verdict === 'commit') this.#owed.add(envelope);
+        this.#committer.wakeIn(100);
+      }
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#unwatch();
+    this.#leases.stop();
+    await Promise.all([this.#checker.stop(), this.#committer.stop()]);
+  }
+
+  async #commit(envelope: Envelope): Promise<void> {
+    if ((await commitPrepared(this.#side, envelope, true)) || !(await wasRolledBack(this.#side, envelope))) return;
+    const message = `Half message ${quote(envelope.id)} on topic '${envelope.topic}' was rolled back, but its work committed`;
+    const remedy = "It has been published. A check must make the commit impossible before it answers 'rollback'";
+    this.#side.reporter.fault(new CommitbusError('BROKEN_CHECK', `${message}. ${remedy}`));
+  }
+
+  async #checkLater(ref: HeldRef, number: number, error?: string): Promise<void> {
+    await this.#side.store.held.reschedule([ref], { inMs: this.#check.waitMs(number), error });
+    this.#side.scheduler.ran(true);
+  }
+
+  async #ask({ ref, envelope, attempts }: HeldMessage): Promise<void> {
+    const { store, reporter } = this.#side;
+    this.#leases.hold(ref);
+    const answer = await this.#check.ask(envelope, attempts);
+    await this.#leases.release(ref);
+    if (answer === 'commit') return void (await commitPrepared(this.#side, envelope));
+    if (answer === 'rollback') return void (await rollBackPrepared(this.#side, envelope));
+    const failure = answer === 'unknown' ? undefined : answer;
+    if (failure) reporter.fault(failure);
+    if (attempts < this.#check.maxChecks) return this.#checkLater(ref, attempts + 1, failure?.message);
+    const last = failure?.message ?? "The last answered 'unknown'";
+    const error = `Half message ${quote(ref.id)} is still in doubt after ${attempts} checks. ${last}`;
+    await store.held.reschedule([ref], { error });
+    reporter.failure(
+      { kind: 'dead', topic: ref.topic, id: ref.id },
+      new CommitbusError('CHECK_FAILED', error, { cause: failure }),
+    );
+  }
+}

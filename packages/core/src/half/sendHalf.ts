@@ -1,0 +1,42 @@
+import type { Message, MessageOptions } from '../api/Message';
+import type { Topic } from '../api/Topic';
+import type { Verdict } from '../api/TransactionalProducer';
+import { checkFunction, checkOptions } from '../config/checks';
+import { readContent } from '../message/content';
+import { type Composer, MESSAGE_RULES } from '../producer/Composer';
+import type { MaybePromise } from '../runtime/andThen';
+import type { NewMessage } from '../store/Store';
+import { checkVerdict } from './Check';
+import type { HalfBackend } from './HalfBackend';
+
+export interface HalfTopic {
+  topic: Topic;
+  composer: Composer;
+  backend: HalfBackend;
+  /** Aborts when the bus gives up waiting for the work. */
+  signal: AbortSignal;
+}
+
+export async function sendHalf(
+  { topic, composer, backend, signal }: HalfTopic,
+  data: unknown,
+  work: (message: Message) => MaybePromise<Verdict>,
+  options: MessageOptions,
+): Promise<{ id: string; verdict: Verdict }> {
+  checkFunction('The local work of a half message', work);
+  const item = { ...checkOptions('a half message', options, MESSAGE_RULES), data };
+  let message!: Message;
+  let settle!: (verdict: Verdict) => Promise<void>;
+  await composer.publish(topic, [item], async (messages) => {
+    const { envelope } = messages[0] as NewMessage;
+    message = { ...(await readContent(topic, envelope)), attempt: 1, signal };
+    settle = await backend.prepare(envelope);
+  });
+  let verdict: Verdict = 'unknown';
+  try {
+    verdict = checkVerdict('The local work of a half message', await work(message));
+    return { id: message.id, verdict };
+  } finally {
+    await settle(verdict);
+  }
+}

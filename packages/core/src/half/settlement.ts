@@ -1,0 +1,50 @@
+import { Attempt } from '../consumer/Attempt';
+import type { Envelope } from '../message/Envelope';
+import { HEADER } from '../message/wire';
+import type { StoreSide } from '../StoreSide';
+import type { HeldRef } from '../store/HeldStore';
+import { isMarked, markOnce } from './marks';
+
+const ROLLED_BACK = 'commitbus:rolled-back';
+
+export function preparedRef({ topic, id }: Envelope): HeldRef {
+  return { kind: 'prepared', topic, id };
+}
+
+/** Gives whether it was still prepared. With `regardless` it is published even if it was not. */
+export function commitPrepared(side: StoreSide, envelope: Envelope, regardless = false): Promise<boolean> {
+  return side.outbox.write(async (destination) => {
+    const removed = await destination.remove(preparedRef(envelope));
+    if (removed || regardless) await destination.append([{ envelope, checkId: false }], 'one');
+    return removed;
+  });
+}
+
+/** Rolls back on another's word, leaving a mark by which a surviving sender can tell. Gives whether it was prepared. */
+export async function rollBackPrepared({ store }: StoreSide, envelope: Envelope): Promise<boolean> {
+  const attempt = new Attempt(10_000);
+  let removed = false;
+  attempt.awaitStore();
+  try {
+    await markOnce(
+      store,
+      { group: ROLLED_BACK, topic: envelope.topic },
+      [preparationOf(envelope)],
+      attempt,
+      async (transaction) => {
+        removed = await transaction.remove(preparedRef(envelope));
+      },
+    );
+    return removed;
+  } finally {
+    attempt.end();
+  }
+}
+
+export function wasRolledBack({ store }: StoreSide, envelope: Envelope): Promise<boolean> {
+  return isMarked(store, { group: ROLLED_BACK, topic: envelope.topic }, preparationOf(envelope));
+}
+
+function preparationOf({ id, headers }: Envelope): string {
+  return headers[HEADER.preparation] ?? id;
+}

@@ -1,0 +1,37 @@
+import type { Message } from '../api/Message';
+import type { Topic } from '../api/Topic';
+import { quote } from '../config/checks';
+import { CommitbusError } from '../errors/CommitbusError';
+import { andThen, type MaybePromise } from '../runtime/andThen';
+import { decodeBody } from './body';
+import type { Envelope } from './Envelope';
+import { HEADER, userHeaders, WIRE_VERSION } from './wire';
+
+/** What a message is, apart from any attempt to handle it. */
+export type Content = Omit<Message, 'attempt' | 'signal'>;
+
+/** Throws `INVALID_DATA` for a message that cannot be given to a handler. */
+export function readContent(
+  topic: Topic,
+  { id, headers, body }: Pick<Envelope, 'id' | 'headers' | 'body'>,
+): MaybePromise<Content> {
+  const version = headers[HEADER.version] ?? WIRE_VERSION;
+  if (version !== WIRE_VERSION) {
+    const message = `The message has wire format ${quote(version)}; upgrade commitbus, then replay it`;
+    throw new CommitbusError('INVALID_DATA', message);
+  }
+  if (HEADER.packed in headers) throw new CommitbusError('INVALID_DATA', `The ${HEADER.packed} header is damaged`);
+  const time = Date.parse(headers[HEADER.time] ?? '');
+  // A handler may change its bytes, which must not change what a retry or a dead letter holds.
+  const copy = Buffer.from(body);
+  return andThen(decodeBody(topic, { body: copy, contentType: headers[HEADER.contentType] }), (data) => ({
+    id: HEADER.once in headers ? (headers[HEADER.id] ?? id) : id,
+    topic: topic.name,
+    key: headers[HEADER.key],
+    type: headers[HEADER.type],
+    data,
+    body: copy,
+    headers: userHeaders(headers),
+    publishedAt: Number.isNaN(time) ? undefined : new Date(time),
+  }));
+}

@@ -1,0 +1,74 @@
+export const WIRE_VERSION = '1';
+
+/** The metadata headers. docs/architecture.md describes each. */
+export const HEADER = {
+  id: 'ce_id',
+  type: 'ce_type',
+  time: 'ce_time',
+  key: 'ce_partitionkey',
+  contentType: 'ce_datacontenttype',
+  version: 'cb_v',
+  packed: 'cb_packed',
+  /** The id to deduplicate by, where it is not the message's own. */
+  once: 'cb_once',
+  receipts: 'cb_receipts',
+  receiptTo: 'cb_receipt_to',
+  preparation: 'cb_half',
+  /** Only in the store: a delay that the broker is to hold. */
+  delay: 'cb_delay',
+  /** Only in the store: the id is a stand-in, as `idempotencyKey` could not be asked. */
+  provisionalId: 'cb_provisional',
+} as const;
+
+/** All headers as JSON. Packed as base64url, this stays within what `Broker.carriesHeader` promises to carry. */
+export const MAX_WIRE_HEADER_BYTES = 11_500;
+
+const ESCAPE = 'cb_u_';
+const METADATA = /^(cb_|ce_(id|type|time|partitionkey|datacontenttype)$)/;
+
+export type Headers = Record<string, string>;
+
+export function jsonBytes(headers: Headers): number {
+  return Buffer.byteLength(JSON.stringify(headers));
+}
+
+/** A user's header that is named like metadata travels under a prefix. */
+export function toWire(userHeaders: Headers): Headers {
+  return Object.fromEntries(
+    Object.entries(userHeaders).map(([name, value]) => [METADATA.test(name) ? ESCAPE + name : name, value]),
+  );
+}
+
+export function userHeaders(wire: Headers): Headers {
+  const entries: [string, string][] = [];
+  for (const [name, value] of Object.entries(wire)) {
+    if (name.startsWith(ESCAPE)) entries.push([name.slice(ESCAPE.length), value]);
+    else if (!METADATA.test(name)) entries.push([name, value]);
+  }
+  return Object.fromEntries(entries);
+}
+
+export function without(headers: Headers, ...names: string[]): Headers {
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => !names.includes(name)));
+}
+
+/** Moves the headers that a broker would change or act on into one that it will not. */
+export function pack(headers: Headers, carries: (name: string, value: string) => boolean): Headers {
+  const risky = Object.entries(headers).filter(([name, value]) => name === '__proto__' || !carries(name, value));
+  if (risky.length === 0) return headers;
+  const packed = Buffer.from(JSON.stringify(Object.fromEntries(risky))).toString('base64url');
+  return { ...without(headers, ...risky.map(([name]) => name)), [HEADER.packed]: packed };
+}
+
+/** Leaves `cb_packed` in place if it cannot be read. */
+export function unpack(headers: Headers): Headers {
+  const packed = headers[HEADER.packed];
+  if (packed === undefined) return headers;
+  try {
+    const inner: Headers = JSON.parse(Buffer.from(packed, 'base64url').toString());
+    const allText = typeof inner === 'object' && Object.values(inner).every((value) => typeof value === 'string');
+    return allText ? { ...without(headers, HEADER.packed), ...inner } : headers;
+  } catch {
+    return headers;
+  }
+}

@@ -1,0 +1,22 @@
+import type { BusStatus, RecordStage } from '../api/Operations';
+import type { RecordStore } from '../store/RecordStore';
+
+const MAX_BLOCKED_KEYS = 100;
+
+export async function storeStatus(records: RecordStore | undefined): Promise<Omit<BusStatus, 'subscriptions'>> {
+  const breakdown = (await records?.summarize()) ?? [];
+  const waitingIn = (stage: RecordStage): typeof breakdown =>
+    breakdown.filter((group) => group.stage === stage && group.state === 'waiting');
+  const total = (groups: typeof breakdown): number => groups.reduce((sum, { count }) => sum + count, 0);
+  return {
+    backlog: total(waitingIn('outbox')),
+    backlogAgeMs: Math.max(0, ...waitingIn('outbox').map(({ oldestAgeMs }) => oldestAgeMs)),
+    delayed: total(waitingIn('delayed')),
+    inDoubt: total(waitingIn('prepared')),
+    awaitingReceipt: total(waitingIn('receipt')),
+    parked: total(waitingIn('inbox')),
+    dead: total(breakdown.filter(({ state }) => state === 'dead')),
+    blockedKeys: (await records?.blockedKeys(MAX_BLOCKED_KEYS)) ?? [],
+    breakdown,
+  };
+}

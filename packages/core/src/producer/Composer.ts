@@ -1,0 +1,154 @@
+import { v7 as uuid } from 'uuid';
+import type { Published, PublishItem, PublishOptions } from '../api/Message';
+import type { Draft, Middleware } from '../api/Middleware';
+import type { Topic } from '../api/Topic';
+import { checkName, checkOptions, type OptionRule } from '../config/checks';
+import { parseDate, parseDuration, parseTimeout } from '../config/time';
+import { CommitbusError } from '../errors/CommitbusError';
+import { encodeBody } from '../message/body';
+import { laneOf } from '../message/Envelope';
+import { checkField, checkHeaders, tooLarge } from '../message/fields';
+import { HEADER, type Headers, jsonBytes, MAX_WIRE_HEADER_BYTES, toWire, WIRE_VERSION } from '../message/wire';
+import { formatReceiptRequest } from '../receipts/receiptHeader';
+import { allOf, andThen, type MaybePromise } from '../runtime/andThen';
+import type { NewMessage } from '../store/Store';
+
+export const MESSAGE_RULES = {
+  id: 'string',
+  key: 'string',
+  type: 'string',
+  headers: 'object',
+  receipts: 'object',
+} as const;
+export const PUBLISH_RULES: Record<keyof PublishOptions, OptionRule> = {
+  ...MESSAGE_RULES,
+  delay: 'any',
+  deliverAt: 'any',
+};
+
+export interface ComposerSettings {
+  hasStore: boolean;
+  /** Present when it is the broker that holds delayed messages. */
+  brokerDelay?: { brokerName: string; maxDelayMs: number };
+  middleware: Middleware[];
+}
+
+interface Composition extends Pick<NewMessage, 'checkId' | 'hold'> {
+  draft: Draft;
+  metadata: Headers;
+}
+
+/** Turns what users publish into checked messages. It stays synchronous unless a schema or the write is not. */
+export class Composer {
+  readonly #settings: ComposerSettings;
+  readonly #wrappers: Middleware[];
+
+  constructor(settings: ComposerSettings) {
+    this.#settings = settings;
+    this.#wrappers = settings.middleware.filter(({ publish }) => publish);
+  }
+
+  /** Calls `write` only if every message is valid. */
+  publish(
+    topic: Topic,
+    items: PublishItem<unknown>[],
+    write: (messages: NewMessage[]) => MaybePromise<void>,
+  ): MaybePromise<Published[]> {
+    const composing: MaybePromise<Composition>[] = [];
+    try {
+      for (const item of items) composing.push(this.#compose(topic, item));
+    } catch (error) {
+      // Earlier messages may yet fail an asynchronous schema, with nobody listening.
+      void Promise.allSettled(composing);
+      throw error;
+    }
+    return andThen(allOf(composing), (compositions) => {
+      const drafts = compositions.map(({ draft }) => draft);
+      const wrapped = this.#wrappers.reduceRight<() => MaybePromise<void>>(
+        (next, wrapper) => () => wrapper.publish?.(drafts, next),
+        () => write(compositions.map(seal)),
+      );
+      return andThen(wrapped(), () => drafts.map(({ id }) => ({ id })));
+    });
+  }
+
+  assertCancellable(): void {
+    if (!this.#settings.hasStore) throw needsStore('cancel()');
+    if (this.#settings.brokerDelay) {
+      throw new CommitbusError(
+        'UNSUPPORTED',
+        "A delay that the broker holds cannot be cancelled: leave out delays: 'broker'",
+      );
+    }
+  }
+
+  #compose(topic: Topic, item: PublishItem<unknown>): MaybePromise<Composition> {
+    const id = item.id === undefined ? uuid() : checkField('id', item.id);
+    const metadata: Headers = {
+      [HEADER.version]: WIRE_VERSION,
+      [HEADER.id]: id,
+      [HEADER.time]: new Date().toISOString(),
+    };
+    const { key, type } = item;
+    if (key !== undefined) metadata[HEADER.key] = checkField('key', key);
+    if (type !== undefined) metadata[HEADER.type] = checkField('type', type);
+    if (item.receipts) metadata[HEADER.receipts] = this.#receiptRequest(item.receipts);
+    const headers = item.headers ? { ...checkHeaders(item.headers) } : {};
+    const hold = this.#schedule(item, metadata);
+    return andThen(encodeBody(topic, item.data), ({ body, contentType }) => {
+      if (contentType !== undefined) metadata[HEADER.contentType] = contentType;
+      return {
+        draft: { topic: topic.name, id, key, type, body, headers },
+        metadata,
+        hold,
+        checkId: item.id !== undefined,
+      };
+    });
+  }
+
+  #receiptRequest(receipts: NonNullable<PublishOptions['receipts']>): string {
+    if (!this.#settings.hasStore) throw needsStore('Receipts');
+    const { groups, within } = checkOptions('receipts', receipts, { groups: 'array', within: 'any' });
+    if (!groups?.length) throw new CommitbusError('INVALID_OPTION', "Option 'groups' in receipts must name a group");
+    return formatReceiptRequest({
+      groups: [...new Set(groups)].map((group) => checkName('group', group)),
+      withinMs: parseTimeout('receipts.within', within),
+    });
+  }
+
+  /** Gives the hold for a delay that the store keeps, and notes in `metadata` one that the broker does. */
+  #schedule({ delay, deliverAt }: PublishOptions, metadata: Headers): NewMessage['hold'] {
+    if (delay === undefined && deliverAt === undefined) return undefined;
+    if (delay !== undefined && deliverAt !== undefined) {
+      throw new CommitbusError('INVALID_OPTION', "Give 'delay' or 'deliverAt', not both");
+    }
+    const due =
+      delay === undefined ? { atMs: parseDate('deliverAt', deliverAt) } : { inMs: parseDuration('delay', delay) };
+    const { brokerDelay } = this.#settings;
+    if (!brokerDelay) return { kind: 'delayed', ...due };
+    const delayMs = due.inMs ?? due.atMs - Date.now();
+    if (delayMs > brokerDelay.maxDelayMs) {
+      const limit = `${brokerDelay.brokerName} holds a message for at most ${brokerDelay.maxDelayMs} ms, not ${delayMs}`;
+      throw new CommitbusError(
+        'UNSUPPORTED',
+        `${limit}. A store holds any delay: add one, and leave out delays: 'broker'`,
+      );
+    }
+    if (delayMs > 0) metadata[HEADER.delay] = String(delayMs);
+    return undefined;
+  }
+}
+
+function seal({ draft: { topic, id, key, body, headers }, metadata, checkId, hold }: Composition): NewMessage {
+  const hasOwn = Object.keys(headers).length > 0;
+  const wire = hasOwn ? { ...toWire(checkHeaders(headers)), ...metadata } : metadata;
+  if ((hasOwn || HEADER.receipts in wire) && jsonBytes(wire) > MAX_WIRE_HEADER_BYTES) {
+    throw tooLarge('header size, with its metadata,', jsonBytes(wire), MAX_WIRE_HEADER_BYTES);
+  }
+  return { envelope: { topic, id, key, lane: laneOf(topic, key), headers: wire, body }, checkId, hold };
+}
+
+export function needsStore(feature: string): CommitbusError {
+  const remedy = "add 'store' to createBus, such as store: postgres(pool) or store: 'sqlite:./bus.db'";
+  return new CommitbusError('UNSUPPORTED', `${feature} cannot work without a store: ${remedy}`);
+}

@@ -1,0 +1,124 @@
+import { Attachment } from '../broker/Attachment';
+import type { BrokerConsumer, Delivery, SendResult } from '../broker/Broker';
+import type { BrokerLink } from '../broker/BrokerLink';
+import { remainingDelayMs } from '../broker/LiveConnection';
+import { quote } from '../config/checks';
+import { CommitbusError } from '../errors/CommitbusError';
+import { asCommitbusError } from '../errors/describeError';
+import { HEADER, without } from '../message/wire';
+import { doubling } from '../runtime/backoff';
+import type { Reporter } from '../runtime/Reporter';
+import { Worker } from '../runtime/Worker';
+import type { HeldMessage } from '../store/HeldStore';
+import type { OutboxRow } from '../store/OutboxStore';
+import type { NewMessage, StoreConnection } from '../store/Store';
+import { readReceipt, receiptTopic } from './receipt';
+import { formatReceiptRequest, parseReceiptRequest } from './receiptHeader';
+
+const MAX_RESENDS = 10;
+const MAX_WAIT_MS = 3_600_000;
+const BATCH_SIZE = 200;
+/** How long a resent copy may stay in the outbox before another joins it. Its sending restarts the clock. */
+const RESEND_LEASE_MS = 60_000;
+
+export function asksForReceipts({ envelope }: OutboxRow): boolean {
+  return HEADER.receipts in envelope.headers;
+}
+
+/** The producer's side of receipts: keeps a copy for each group until it reports, and resends while it does not. */
+export class Receipts {
+  readonly #store: StoreConnection;
+  readonly #link: BrokerLink;
+  readonly #reporter: Reporter;
+  readonly #topic: string;
+  readonly #arrived: Delivery[] = [];
+  readonly #recorder: Worker;
+  #attachment: Attachment<BrokerConsumer> | undefined;
+
+  constructor(store: StoreConnection, link: BrokerLink, busName: string, reporter: Reporter) {
+    this.#store = store;
+    this.#link = link;
+    this.#reporter = reporter;
+    this.#topic = receiptTopic(store.identity, busName);
+    this.#recorder = new Worker(() => this.#record(), reporter.fault);
+  }
+
+  /** Must come before the rows are sent, or a receipt could overtake its record. Gives what keeps them from going. */
+  async expect(rows: OutboxRow[]): Promise<SendResult> {
+    const asking = rows.filter(asksForReceipts);
+    const expected = asking.flatMap((row) => {
+      const { groups, withinMs } = parseReceiptRequest(row.envelope.headers[HEADER.receipts]);
+      row.envelope.headers[HEADER.receiptTo] = this.#topic;
+      return groups.map((group) => ({ envelope: row.envelope, group, withinMs: withinMs + remainingDelayMs(row) }));
+    });
+    try {
+      await this.#listen();
+      await this.#store.held.expect(expected);
+      return undefined;
+    } catch (error) {
+      return asCommitbusError(error, 'INTERNAL', 'Receipts cannot be awaited');
+    }
+  }
+
+  /** Puts overdue messages back in the outbox, and gives their number. An outage costs no resends. */
+  async resendDue(): Promise<number> {
+    if (!this.#link.connection) return 0;
+    const overdue = await this.#store.held.claim({ kind: 'receipt', leaseMs: RESEND_LEASE_MS, limit: BATCH_SIZE });
+    if (overdue.length === 0) return 0;
+    const copies = overdue.filter(({ attempts }) => attempts <= MAX_RESENDS).map(copyOf);
+    await this.#store.transaction(async (transaction) => transaction.append(copies));
+    for (const { ref } of overdue.filter(({ attempts }) => attempts > MAX_RESENDS)) {
+      const message = `Group '${ref.group}' sent no receipt for message ${quote(ref.id)} after ${MAX_RESENDS} resends`;
+      await this.#store.held.reschedule([ref], { error: message });
+      this.#reporter.failure({ kind: 'dead', topic: ref.topic, id: ref.id }, new CommitbusError('NO_RECEIPT', message));
+    }
+    return overdue.length;
+  }
+
+  /** Takes in the receipts for what an earlier process sent. */
+  async resume(): Promise<void> {
+    const waiting = await this.#store.records.list({ stage: 'receipt' }, { limit: 1, offset: 0 });
+    if (waiting.length > 0) this.#listen().catch(this.#reporter.fault);
+  }
+
+  async close(): Promise<void> {
+    await this.#recorder.stop();
+    await this.#attachment?.close();
+  }
+
+  #listen(): Promise<void> {
+    this.#attachment ??= this.#attach();
+    return this.#attachment.attached(false);
+  }
+
+  #attach(): Attachment<BrokerConsumer> {
+    const { group } = this.#link.topology.enter(this.#topic, 'commitbus', false);
+    const deliver = (delivery: Delivery): void => {
+      this.#arrived.push(delivery);
+      this.#recorder.wakeIn(10);
+    };
+    return new Attachment(this.#link, this.#topic, this.#reporter, (adapter, { lost }) =>
+      adapter.consume({ topic: { name: this.#topic }, group, startAt: 'earliest', window: BATCH_SIZE, deliver, lost }),
+    );
+  }
+
+  async #record(): Promise<void> {
+    const deliveries = this.#arrived.slice(0, BATCH_SIZE);
+    if (deliveries.length === 0) return;
+    const refs = deliveries.flatMap(({ body }) => readReceipt(body) ?? []);
+    await this.#store.transaction((transaction) => Promise.all(refs.map((ref) => transaction.remove(ref))));
+    for (const delivery of this.#arrived.splice(0, deliveries.length)) delivery.ack();
+    if (this.#arrived.length > 0) this.#recorder.wake();
+  }
+}
+
+/** Each resend waits twice as long as the last, and asks only the group that is late. */
+function copyOf({ ref, envelope, attempts }: HeldMessage): NewMessage {
+  const { withinMs } = parseReceiptRequest(envelope.headers[HEADER.receipts]);
+  const request = {
+    groups: [ref.group as string],
+    withinMs: doubling(attempts + 1, withinMs, Math.max(withinMs, MAX_WAIT_MS)),
+  };
+  const headers = { ...without(envelope.headers, HEADER.delay), [HEADER.receipts]: formatReceiptRequest(request) };
+  return { envelope: { ...envelope, headers }, checkId: false };
+}

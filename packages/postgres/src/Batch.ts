@@ -1,0 +1,133 @@
+import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
+import pg from 'pg';
+
+/** The part of pg's connection that a `Submittable` writes to. */
+export interface Wire {
+  stream: { cork(): void; uncork(): void };
+  parse(message: { name?: string; text: string }): void;
+  bind(message: { statement?: string; values?: (string | Buffer | null)[] }): void;
+  describe(message: { type: 'P' }): void;
+  execute(message: object): void;
+  close(message: { type: 'S'; name: string }): void;
+  sync(): void;
+}
+
+export interface BatchResult extends QueryResult {
+  /** The server's tag, such as `COMMIT`. */
+  command: string;
+}
+
+interface Field {
+  name: string;
+  dataTypeID: number;
+}
+
+/** Bulk inserts differ in length, and would fill the server with statements used once. */
+const MAX_PREPARED_VALUES = 24;
+const MAX_PREPARED_STATEMENTS = 200;
+const names = new Map<string, string>();
+// Two copies of this module may share a pool.
+const NAME_PREFIX = `commitbus_${Math.random().toString(36).slice(2, 10)}_`;
+
+const parseBytes = pg.types.getTypeParser(pg.types.builtins.BYTEA, 'text');
+
+function nameOf({ text, values }: Statement): string | undefined {
+  if (!names.has(text) && values.length <= MAX_PREPARED_VALUES && names.size < MAX_PREPARED_STATEMENTS) {
+    names.set(text, NAME_PREFIX + names.size);
+  }
+  return names.get(text);
+}
+
+function toParameter(value: SqlValue): string | Buffer | null {
+  if (value instanceof Uint8Array) return Buffer.from(value.buffer, value.byteOffset, value.byteLength);
+  return value === null ? null : String(value);
+}
+
+/**
+ * Several statements in one write, with one Sync and so one reply. After a failure the server skips the rest.
+ * It extends `Query` because a client in pipeline mode takes nothing else.
+ */
+export class Batch extends pg.Query {
+  readonly done: Promise<BatchResult[]>;
+  readonly #statements: Statement[];
+  readonly #prepared: Set<string> | undefined;
+  readonly #mayPrepare: (statement: Statement) => boolean;
+  readonly #parsed: string[] = [];
+  readonly #results: BatchResult[] = [];
+  #fields: Field[] = [];
+  #rows: QueryResult['rows'] = [];
+  #resolve!: (results: BatchResult[]) => void;
+  #reject!: (error: unknown) => void;
+
+  /** `prepared` holds the names that this connection knows; with none, nothing is prepared. */
+  constructor(
+    statements: Statement[],
+    prepared: Set<string> | undefined,
+    mayPrepare: (statement: Statement) => boolean,
+  ) {
+    super('');
+    this.#statements = statements;
+    this.#prepared = prepared;
+    this.#mayPrepare = mayPrepare;
+    this.done = new Promise((resolve, reject) => {
+      this.#resolve = resolve;
+      this.#reject = reject;
+    });
+  }
+
+  override submit = (connection: pg.Connection): void => {
+    const wire = connection as unknown as Wire;
+    wire.stream.cork();
+    for (const statement of this.#statements) {
+      const name = this.#prepared && this.#mayPrepare(statement) ? nameOf(statement) : undefined;
+      if (!name || !(this.#prepared?.has(name) || this.#parsed.includes(name))) {
+        if (name) {
+          // A batch that failed may have left it behind.
+          wire.close({ type: 'S', name });
+          this.#parsed.push(name);
+        }
+        wire.parse({ name, text: statement.text });
+      }
+      wire.bind({ statement: name, values: statement.values.map(toParameter) });
+      if (statement.returnsRows) wire.describe({ type: 'P' });
+      wire.execute({});
+    }
+    wire.sync();
+    wire.stream.uncork();
+  };
+
+  handleRowDescription({ fields }: { fields: Field[] }): void {
+    this.#fields = fields;
+  }
+
+  handleDataRow({ fields: values }: { fields: (string | null)[] }): void {
+    const row: Record<string, unknown> = {};
+    this.#fields.forEach(({ name, dataTypeID }, index) => {
+      const value = values[index];
+      row[name] = dataTypeID === pg.types.builtins.BYTEA && value ? parseBytes(value) : value;
+    });
+    this.#rows.push(row);
+  }
+
+  handleCommandComplete({ text }: { text: string }): void {
+    const count = Number(text.slice(text.lastIndexOf(' ') + 1)) || 0;
+    this.#results.push({ rows: this.#rows, count, command: text });
+    this.#rows = [];
+  }
+
+  handleError(error: unknown): void {
+    this.#reject(error);
+    this.#notifyClient();
+  }
+
+  handleReadyForQuery(): void {
+    for (const name of this.#parsed) this.#prepared?.add(name);
+    this.#resolve(this.#results);
+    this.#notifyClient();
+  }
+
+  /** A pool with `query_timeout` hangs the clearing of its timer on `callback`. */
+  #notifyClient(): void {
+    (this as { callback?: () => void }).callback?.();
+  }
+}

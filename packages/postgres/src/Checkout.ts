@@ -1,0 +1,96 @@
+import { CommitbusError, untilAborted, withDeadline } from '@commitbus/core';
+import { type Statement, storeError } from '@commitbus/sql';
+import type pg from 'pg';
+import { Batch, type BatchResult } from './Batch';
+import { postgresDialect } from './postgresDialect';
+
+/** Long enough to wait for a key that another transaction has locked. */
+const REPLY_DEADLINE_MS = 30_000;
+
+/** The statements prepared on each connection. `undefined` marks one that cannot keep any. */
+const preparedOn = new WeakMap<pg.ClientBase, Set<string> | undefined>();
+
+export function command(text: string): Statement {
+  return { text, values: [], returnsRows: false };
+}
+
+/** A kept plan is safe where there is only one plan, or where the planner is held to indexes. */
+function mayPrepare({ text, byIndex }: Statement): boolean {
+  return byIndex === true || (!text.includes(' where ') && /^(insert|select)/.test(text));
+}
+
+export function sendBatch(client: pg.ClientBase, statements: Statement[]): Promise<BatchResult[]> {
+  const batch = new Batch(statements, preparedOn.get(client), mayPrepare);
+  client.query(batch);
+  return batch.done;
+}
+
+/** One connection, taken from the pool for the store's use. */
+export class Checkout {
+  readonly client: pg.PoolClient;
+  /** Why the connection is unusable, once it is. */
+  lost: unknown;
+  readonly #onError = (error: unknown): void => {
+    this.lost ??= error;
+  };
+
+  private constructor(client: pg.PoolClient) {
+    this.client = client;
+    client.on('error', this.#onError);
+  }
+
+  static async from(pool: pg.Pool, signal?: AbortSignal): Promise<Checkout> {
+    // The callback form attaches our error listener before the socket can be read again.
+    const connecting = new Promise<Checkout>((resolve, reject) => {
+      pool.connect((error, client) => (client ? resolve(new Checkout(client)) : reject(error)));
+    }).then((checkout) => (preparedOn.has(checkout.client) ? checkout : checkout.#probe()));
+    try {
+      return await (signal ? untilAborted(connecting, signal) : connecting);
+    } catch (error) {
+      connecting.then(
+        (late) => late.release(),
+        () => {},
+      );
+      throw signal?.aborted ? error : storeError(error, postgresDialect);
+    }
+  }
+
+  async send(statements: Statement[]): Promise<BatchResult[]> {
+    try {
+      return await withDeadline(sendBatch(this.client, statements), REPLY_DEADLINE_MS, () => {
+        const silence = new CommitbusError('STORE_UNAVAILABLE', `PostgreSQL gave no answer in ${REPLY_DEADLINE_MS} ms`);
+        this.destroy(silence);
+        return silence;
+      });
+    } catch (error) {
+      // Something, such as DISCARD ALL, drops this connection's statements.
+      if ((error as pg.DatabaseError).code === '26000') preparedOn.set(this.client, undefined);
+      throw error;
+    }
+  }
+
+  /** The server rolls back whatever was open. */
+  destroy(reason: unknown): void {
+    this.lost ??= reason;
+    this.client.connection.stream.destroy();
+  }
+
+  release(): void {
+    if (!this.lost) this.client.off('error', this.#onError);
+    this.client.release(Boolean(this.lost));
+  }
+
+  /** A pooler such as PgBouncer invents the process id that it tells the client, and moves it between servers. */
+  async #probe(): Promise<this> {
+    try {
+      const [result] = await this.send([{ text: 'select pg_backend_pid() as pid', values: [], returnsRows: true }]);
+      const direct = Number(result?.rows[0]?.pid) === (this.client as { processID?: number }).processID;
+      preparedOn.set(this.client, direct ? new Set() : undefined);
+      return this;
+    } catch (error) {
+      this.destroy(error);
+      this.release();
+      throw error;
+    }
+  }
+}

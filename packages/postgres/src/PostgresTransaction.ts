@@ -1,0 +1,151 @@
+import { CommitbusError, describeError, settledWithin } from '@commitbus/core';
+import type { QueryResult, SqlSession, Statement } from '@commitbus/sql';
+import type pg from 'pg';
+import type { BatchResult } from './Batch';
+import { type Checkout, command } from './Checkout';
+import { OpeningQuery } from './OpeningQuery';
+import { postgresDialect } from './postgresDialect';
+
+const ROLLBACK_DEADLINE_MS = 5000;
+const COMMIT = command('commit');
+const ROLLBACK = command('rollback');
+
+/** One transaction. BEGIN travels with the first statement, and statements of the same tick travel together. */
+export class PostgresTransaction implements SqlSession<pg.PoolClient> {
+  readonly db: pg.PoolClient;
+  readonly #checkout: Checkout;
+  /** Emptied once sent. */
+  #opening: Statement[];
+  #opened = false;
+  #ended = false;
+  #queued: { statements: Statement[]; results: Promise<BatchResult[]>; send(): void } | undefined;
+  #closing: Statement[] = [];
+  #beforeUse: (() => void) | undefined;
+
+  constructor(checkout: Checkout, opening: Statement[]) {
+    this.#checkout = checkout;
+    this.#opening = opening;
+    const query = (...args: unknown[]): unknown => this.#userQuery(args);
+    const refuse = (): never => {
+      throw new CommitbusError('UNSUPPORTED', 'commitbus releases tx.db itself, when the transaction ends');
+    };
+    this.db = new Proxy(checkout.client, {
+      get: (client, name) =>
+        name === 'query' ? query : name === 'release' || name === 'end' ? refuse : Reflect.get(client, name),
+    });
+  }
+
+  async query(statement: Statement): Promise<QueryResult> {
+    this.#assertOpen();
+    this.#queued ??= this.#startQueue();
+    const index = this.#queued.statements.push(statement) - 1;
+    return (await this.#queued.results)[index] as QueryResult;
+  }
+
+  beforeUse(hook: () => void): void {
+    this.#beforeUse = hook;
+  }
+
+  atCommit(statements: Statement[]): void {
+    this.#closing = statements;
+  }
+
+  /** Gives the results of the closing statements. */
+  async commit(): Promise<QueryResult[]> {
+    this.#assertOpen();
+    this.#queued?.send();
+    this.#ended = true;
+    if (this.#checkout.lost) throw this.#checkout.lost;
+    const results = await this.#send([...this.#closing, COMMIT]).catch((cause) => {
+      throw commitError(cause);
+    });
+    if (results.at(-1)?.command !== 'COMMIT') throw rolledBack();
+    return results;
+  }
+
+  async rollback(): Promise<void> {
+    this.#queued?.send();
+    this.#ended = true;
+    if (this.#opening.length > 0 || this.#checkout.lost) return;
+    const rolledBack = this.#checkout.send([ROLLBACK]).catch((error) => this.#checkout.destroy(error));
+    if (!(await settledWithin(rolledBack, ROLLBACK_DEADLINE_MS))) {
+      this.#checkout.destroy(new Error('The rollback got no answer'));
+    }
+  }
+
+  #assertOpen(): void {
+    if (this.#ended) throw new CommitbusError('TRANSACTION_ENDED', 'This transaction has ended');
+    if (this.#opened && this.#checkout.client.getTransactionStatus() === 'I') {
+      const message = 'A COMMIT or ROLLBACK sent through tx.db ended the transaction; return or throw instead';
+      throw new CommitbusError('TRANSACTION_ENDED', message);
+    }
+  }
+
+  #startQueue(): { statements: Statement[]; results: Promise<BatchResult[]>; send(): void } {
+    const statements: Statement[] = [];
+    let send!: () => void;
+    const results = new Promise<BatchResult[]>((resolve) => {
+      send = () => {
+        if (this.#queued?.statements !== statements) return;
+        this.#queued = undefined;
+        resolve(this.#send(statements));
+      };
+    });
+    queueMicrotask(send);
+    return { statements, results, send };
+  }
+
+  async #send(statements: Statement[]): Promise<BatchResult[]> {
+    const opening = this.#opening;
+    this.#opening = [];
+    const results = await this.#checkout.send([...opening, ...statements]);
+    this.#opened = true;
+    return results.slice(opening.length);
+  }
+
+  #userQuery(args: unknown[]): unknown {
+    try {
+      this.#assertOpen();
+    } catch (error) {
+      if (typeof args.at(-1) === 'function' || 'submit' in Object(args[0])) throw error;
+      return Promise.reject(error);
+    }
+    this.#beforeUse?.();
+    this.#queued?.send();
+    const { client } = this.#checkout;
+    if (this.#opening.length > 0 && OpeningQuery.fits(args)) return this.#openWith(args);
+    // Had BEGIN failed, what follows would commit by itself.
+    if (this.#opening.length > 0) this.#send([]).catch((error) => this.#checkout.destroy(error));
+    return Reflect.apply(client.query, client, args);
+  }
+
+  #openWith([config, values]: unknown[]): Promise<unknown> {
+    this.#opening = [];
+    return new Promise((resolve, reject) => {
+      const settle = (error: unknown, result: unknown): void => {
+        this.#opened = !error;
+        if (error) reject(error);
+        else resolve(result);
+      };
+      // pg writes the values and the callback into the config that it is given.
+      const copy = typeof config === 'string' ? config : { ...(config as object) };
+      this.#checkout.client.query(new OpeningQuery(copy, values, settle));
+    });
+  }
+}
+
+function rolledBack(cause?: unknown): CommitbusError {
+  const reason = cause ? describeError(cause) : 'an earlier statement in it failed';
+  return new CommitbusError('ROLLED_BACK', `The transaction was rolled back: ${reason}`, { cause });
+}
+
+function commitError(cause: unknown): CommitbusError {
+  const code = postgresDialect.classify(cause);
+  if (code === 'TRANSACTION_CONFLICT') {
+    return new CommitbusError(code, `The transaction was rolled back: ${describeError(cause)}`, { cause });
+  }
+  // Only an error report from a server that stays connected proves that nothing was committed.
+  if (code !== 'STORE_UNAVAILABLE' && 'severity' in Object(cause)) return rolledBack(cause);
+  const message = `The connection failed during COMMIT, which may or may not have happened: ${describeError(cause)}`;
+  return new CommitbusError('COMMIT_UNKNOWN', message, { cause });
+}

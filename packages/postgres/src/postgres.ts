@@ -1,0 +1,40 @@
+import { CommitbusError, parseServerUrl, type Store } from '@commitbus/core';
+import { sqlStore } from '@commitbus/sql';
+import type pg from 'pg';
+import { ownPool } from './ownPool';
+import { postgresDriver } from './postgresDriver';
+
+export type PostgresStore = Store<pg.PoolClient, pg.ClientBase>;
+
+const URL_PARAMS = [
+  ...['max', 'host', 'port', 'user', 'password', 'options', 'application_name', 'client_encoding', 'connect_timeout'],
+  ...['ssl', 'sslmode', 'sslcert', 'sslkey', 'sslrootcert', 'sslnegotiation', 'uselibpqcompat', 'channel_binding'],
+  ...['statement_timeout', 'lock_timeout', 'query_timeout', 'idle_in_transaction_session_timeout', 'pgbouncer'],
+];
+
+/** Takes your own `pg.Pool`, which it never ends; or a URL or pool settings, for a pool of its own. */
+export function postgres(source: pg.Pool | pg.PoolConfig | string): PostgresStore {
+  if (typeof source === 'string') return postgres(configFromUrl(source));
+  if (typeof source === 'object' && source !== null && !('query' in source)) {
+    return sqlStore('postgres', () => postgresDriver(...ownPool(source)));
+  }
+  const client = (source as { Client?: typeof pg.Client } | undefined)?.Client;
+  if (!client?.prototype.getTransactionStatus) {
+    const message =
+      'postgres() takes a Pool of pg 8.23 or later, a URL or pool settings; a single Client is not enough';
+    throw new CommitbusError('INVALID_OPTION', message);
+  }
+  return sqlStore('postgres', () => postgresDriver(source as pg.Pool));
+}
+
+function configFromUrl(url: string): pg.PoolConfig {
+  // A socket URL has no host, and a socket folder is a percent-encoded one. Either is pg's to read.
+  const checkable = url.replace(/^([^/]*\/\/(?:[^/?#]*@)?)(?:%2f[^/?#:]*)?(?=[/?:]|$)(?![^/?#]*@)/i, '$1localhost');
+  const { hosts, params } = parseServerUrl(checkable, URL_PARAMS);
+  if (hosts.length > 1) throw new CommitbusError('INVALID_URL', 'A PostgreSQL URL takes one host');
+  const max = Number(params.max ?? 10);
+  if (!Number.isInteger(max) || max < 1) {
+    throw new CommitbusError('INVALID_OPTION', "URL parameter 'max' must be a whole number above 0");
+  }
+  return { connectionString: url.trim(), max };
+}

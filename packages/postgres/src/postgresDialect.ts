@@ -1,0 +1,78 @@
+import type { ErrorCode } from '@commitbus/core';
+import { type Dialect, raw, sql } from '@commitbus/sql';
+
+const MIGRATION_LOCK = 7_165_065_861_944_075;
+
+// The server's lock table is small, so past this many keys a transaction takes the family's lock instead.
+const LOCK_FUNCTION = `create or replace function commitbus_lock(family bigint, ids bigint[]) returns void
+language plpgsql as $$
+declare
+  total integer := cardinality(ids) + coalesce(nullif(current_setting('commitbus.locks', true), '')::integer, 0);
+begin
+  perform set_config('commitbus.locks', total::text, true);
+  if total > 256 then
+    perform pg_advisory_xact_lock(family);
+  else
+    perform pg_advisory_xact_lock_shared(family);
+    perform pg_advisory_xact_lock(id) from unnest(ids) as id;
+  end if;
+end
+$$`;
+
+const CODES: [RegExp, ErrorCode][] = [
+  [/^28/, 'AUTH_FAILED'],
+  [/^(40001|40P01|55P03)$/, 'TRANSACTION_CONFLICT'],
+  [/^25P01$/, 'NOT_A_TRANSACTION'],
+  [/^25P02$/, 'ROLLED_BACK'],
+  // Connection faults, lack of resources, shutdown, an idle transaction ended, a standby, and socket errors.
+  [/^(08...|53...|57P0.|25P03|25006|E[A-Z_]{3,})$/, 'STORE_UNAVAILABLE'],
+];
+
+function arrayLiteral(values: readonly (number | string)[]): string {
+  const items = values.map((value) => (typeof value === 'number' ? value : `"${value.replace(/["\\]/g, '\\$&')}"`));
+  return `{${items.join(',')}}`;
+}
+
+export const postgresDialect: Dialect = {
+  name: 'postgres',
+  types: {
+    serialKey: 'bigint generated always as identity primary key',
+    bigint: 'bigint',
+    integer: 'integer',
+    name: 'text collate "C"',
+    text: 'text',
+    bytes: 'bytea',
+  },
+  placeholder: (position) => `$${position}`,
+  now: "floor(date_part('epoch', clock_timestamp()) * 1000)::bigint",
+  randomId: "replace(gen_random_uuid()::text, '-', '')",
+  forUpdate: 'for update',
+  forUpdateSkipLocked: 'for update skip locked',
+  errorAborts: true,
+  requireTransaction: raw('lock table commitbus_staged in access share mode'),
+  tableExists: (table) => sql`select 1 as found from pg_class where relname = ${table} and pg_table_is_visible(oid)`,
+  migrationLock: { acquire: [`select pg_advisory_xact_lock(${MIGRATION_LOCK})::text`], release: [] },
+  extraSchema: [LOCK_FUNCTION],
+  createIndex: (name, table, columns, partial) =>
+    `create index if not exists ${name} on ${table} (${columns})${partial ? ` where ${partial}` : ''}`,
+  skipDuplicates: (insert) => sql`${insert} on conflict do nothing`,
+  oneOf: (expression, values) =>
+    sql`${raw(expression)} = any(${arrayLiteral(values)}::${raw(typeof values[0] === 'number' ? 'bigint' : 'text')}[])`,
+  lock: (ids, family) =>
+    family === undefined
+      ? sql`select count(pg_advisory_xact_lock(id)) from unnest(${arrayLiteral(ids)}::bigint[]) as id`
+      : sql`select commitbus_lock(${family}, ${arrayLiteral(ids)}::bigint[])::text`,
+  // The server does not notice a closed socket during a statement, so statements need a limit too.
+  idleTimeout: (ms) =>
+    sql`select set_config('idle_in_transaction_session_timeout', ${String(ms)}, true) as idle,
+      case when current_setting('statement_timeout') = '0' then set_config('statement_timeout', ${String(ms)}, true) end as busy`,
+  classify(error) {
+    const { code, message } = Object(error) as { code?: unknown; message?: unknown };
+    if (/^SASL|password authentication failed|authentication failed/i.test(String(message))) return 'AUTH_FAILED';
+    if (typeof code === 'string') return CODES.find(([pattern]) => pattern.test(code))?.[1];
+    // pg gives its own connection errors no code.
+    return /connection (terminated|error)|not queryable|timeout/i.test(String(message))
+      ? 'STORE_UNAVAILABLE'
+      : undefined;
+  },
+};

@@ -1,0 +1,76 @@
+import { randomUUID } from 'node:crypto';
+import { allOf, type Envelope, type HeldRef, type NewMessage, type StoreTransaction } from '@commitbus/core';
+import type { Database } from './Database';
+import type { Session } from './Session';
+import type { SqlSession } from './SqlDriver';
+import { compile, type Sql, sql } from './sql';
+import { holdOrPass, insertIntoOutbox, lockAndInsertIntoOutbox, removeHeld } from './writes';
+
+/**
+ * Writes outbox rows just before the commit, which keeps key locks short, sorted and last. A statement of the user's
+ * in between may be a rollback to a savepoint, so before one runs, waiting messages get a marker row: those whose
+ * marker is gone by the commit are dropped. Messages that need no lock are simply written then.
+ */
+export class TransactionWriter<Db> implements StoreTransaction<Db> {
+  readonly db: Db;
+  readonly #database: Database;
+  readonly #session: Session;
+  readonly #driverSession: SqlSession<Db>;
+  readonly #staged = new Map<string, Envelope[]>();
+  readonly #writes: Promise<unknown>[] = [];
+  #waiting: Envelope[] = [];
+
+  constructor(database: Database, session: Session, driverSession: SqlSession<Db>) {
+    this.db = driverSession.db;
+    this.#database = database;
+    this.#session = session;
+    this.#driverSession = driverSession;
+    driverSession.beforeUse?.(() => this.#stage());
+  }
+
+  async append(messages: NewMessage[]): Promise<void> {
+    const passed = holdOrPass(this.#database, this.#session, messages);
+    for (const envelope of passed instanceof Promise ? await passed : passed) this.#waiting.push(envelope);
+    if (!this.#driverSession.beforeUse) await this.#stage();
+  }
+
+  async remove(ref: HeldRef): Promise<boolean> {
+    return removeHeld(this.#database, this.#session, ref);
+  }
+
+  async finish(): Promise<void> {
+    if (this.#writes.length > 0) await Promise.all(this.#writes);
+    const [survivors, cleanUp] = this.#staged.size > 0 ? await this.#survivors() : [[], []];
+    const queries = [...cleanUp, ...lockAndInsertIntoOutbox(this.#database, survivors.concat(this.#waiting))];
+    this.#waiting = [];
+    if (!this.#driverSession.atCommit) await this.#session.all(queries);
+    else this.#driverSession.atCommit(queries.map((query) => compile(query, this.#database.dialect)));
+  }
+
+  #stage(): Promise<unknown> | undefined {
+    if (this.#waiting.length === 0) return;
+    const needsLock = ({ key }: Envelope): boolean => key !== undefined && this.#database.dialect.lock !== undefined;
+    const keyed = this.#waiting.filter(needsLock);
+    const unkeyed = this.#waiting.filter((envelope) => !needsLock(envelope));
+    this.#waiting = [];
+    const queries = insertIntoOutbox(this.#database, unkeyed);
+    if (keyed.length > 0) {
+      const ref = randomUUID();
+      this.#staged.set(ref, keyed);
+      queries.push(sql`insert into commitbus_staged (ref) values (${ref})`);
+    }
+    // All are sent now, ahead of the user's statement. A failure surfaces in `finish`.
+    const written = (async () => allOf(queries.map((query) => this.#session.query(query))))();
+    written.catch(() => {});
+    this.#writes.push(written);
+    return written;
+  }
+
+  async #survivors(): Promise<[Envelope[], Sql[]]> {
+    const markers = (refs: string[]): Sql => sql`commitbus_staged where ${this.#database.dialect.oneOf('ref', refs)}`;
+    const { rows } = await this.#session.query(sql`select ref from ${markers([...this.#staged.keys()])}`);
+    const kept = new Set(rows.map(({ ref }) => String(ref)));
+    const survivors = [...this.#staged].flatMap(([ref, envelopes]) => (kept.has(ref) ? envelopes : []));
+    return [survivors, kept.size > 0 ? [sql`delete from ${markers([...kept])}`] : []];
+  }
+}

@@ -1,0 +1,22 @@
+import { andThen, type JoinedWriter, type MaybePromise } from '@commitbus/core';
+import type { Database } from './Database';
+import { Session } from './Session';
+import type { SqlDriver } from './SqlDriver';
+import { holdOrPass, lockAndInsertIntoOutbox, removeHeld } from './writes';
+
+/** The caller's transaction gives no hook before its commit, so keys are locked and rows written at once. */
+export function joinedWriter(database: Database, joined: ReturnType<SqlDriver<unknown, never>['join']>): JoinedWriter {
+  const session = new Session(joined, database.dialect);
+  const inTransaction = <T>(work: () => MaybePromise<T>): MaybePromise<T> =>
+    andThen(session.all([database.dialect.requireTransaction]), work);
+  return {
+    synchronous: joined.synchronous,
+    append: (messages) =>
+      inTransaction(() =>
+        andThen(holdOrPass(database, session, messages), (envelopes) =>
+          andThen(session.all(lockAndInsertIntoOutbox(database, envelopes)), () => {}),
+        ),
+      ),
+    remove: (ref) => inTransaction(() => removeHeld(database, session, ref)),
+  };
+}

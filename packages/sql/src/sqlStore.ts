@@ -1,0 +1,61 @@
+import type { MaybePromise, Store, StoreConnection, StoreContext } from '@commitbus/core';
+import { Database } from './Database';
+import { ensureSchema } from './ensureSchema';
+import { joinedWriter } from './joinedWriter';
+import { peek } from './peek';
+import type { SqlDriver } from './SqlDriver';
+import { SqlInbox } from './SqlInbox';
+import { SqlRecords } from './SqlRecords';
+import { raw, sql } from './sql';
+import { sqlHeld } from './sqlHeld';
+import { sqlOutbox } from './sqlOutbox';
+import { syncLeases } from './syncLeases';
+
+/** Left to the relay, the leases and the user's own queries. */
+const RESERVED_CONNECTIONS = 2;
+
+/** Makes a store from a driver. `createDriver` is called once for each bus. */
+export function sqlStore<Db, Handle>(
+  name: string,
+  createDriver: (context: StoreContext) => MaybePromise<SqlDriver<Db, Handle>>,
+): Store<Db, Handle> {
+  return {
+    name,
+    async open(context) {
+      const driver = await createDriver(context);
+      try {
+        return await connect(driver, context);
+      } catch (error) {
+        await driver.close();
+        throw error;
+      }
+    },
+  };
+}
+
+async function connect<Db, Handle>(
+  driver: SqlDriver<Db, Handle>,
+  { busName, migrate }: StoreContext,
+): Promise<StoreConnection<Db, Handle>> {
+  const database = new Database(driver, busName);
+  const identity = await ensureSchema(database, migrate);
+  return {
+    identity,
+    maxHandlers: Math.max(1, driver.connections - RESERVED_CONNECTIONS),
+    outbox: sqlOutbox(database),
+    held: sqlHeld(database),
+    inbox: new SqlInbox(database),
+    records: new SqlRecords(database),
+    signals: driver.signals?.(`commitbus_${identity}_${database.lockFamily}`),
+    transaction: (work) => database.transaction((transaction) => work(transaction)),
+    join: (handle) => joinedWriter(database, driver.join(handle)),
+    lease: (owner, names, ttlMs) => syncLeases(database, owner, names, ttlMs),
+    peek: (shards, horizonMs) => peek(database, shards, horizonMs),
+    async erase() {
+      for (const table of ['outbox', 'held', 'parked', 'inbox', 'leases']) {
+        await database.query(sql`delete from commitbus_${raw(table)} where bus = ${busName}`);
+      }
+    },
+    close: () => driver.close(),
+  };
+}
