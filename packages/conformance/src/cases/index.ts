@@ -1,0 +1,48 @@
+import { type Case, type CaseInfo, type Check, PROMISES, type PromiseName } from '../Case';
+import type { Need } from '../needs';
+import { atomic } from './atomic';
+import { closing } from './closing';
+import { crashes } from './crashes';
+import { effectOnce } from './effectOnce';
+import { failures } from './failures';
+import { foreign } from './foreign';
+import { halfMessages } from './halfMessages';
+import { intact } from './intact';
+import { isolated } from './isolated';
+import { keyOrder } from './keyOrder';
+import { noLoss } from './noLoss';
+import { onTime } from './onTime';
+import { receipts } from './receipts';
+import { selfHealing } from './selfHealing';
+
+const CHECKS: Record<PromiseName, Check[]> = {
+  atomic: [...atomic, ...halfMessages],
+  'no-loss': [...noLoss, ...failures, ...crashes, ...receipts],
+  'effect-once': effectOnce,
+  'key-order': keyOrder,
+  'on-time': onTime,
+  isolated,
+  intact: [...intact, ...foreign],
+  'self-healing': [...selfHealing, ...closing],
+};
+
+const IMPLY_A_STORE: Need[] = [
+  'ledger',
+  'join',
+  'savepoints',
+  'concurrent-transactions',
+  'store-restart',
+  'store-proxy',
+];
+
+export const allCases: readonly Case[] = PROMISES.flatMap((promise) =>
+  CHECKS[promise].map(({ needs = [], ...check }) => ({
+    ...check,
+    promise,
+    needs: needs.some((need) => IMPLY_A_STORE.includes(need)) ? ['store' as const, ...needs] : needs,
+  })),
+);
+
+export function listCases(): CaseInfo[] {
+  return allCases.map(({ name, promise, needs }) => ({ name, promise, needs }));
+}

@@ -1,0 +1,60 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import type { FaultProxy, ServerControl, Source } from '@commitbus/conformance';
+import { describeConformance, type SuiteTarget } from '@commitbus/conformance/vitest';
+import { startFaultProxy, startService } from '../services';
+import { BROKERS, FULL_MATRIX, PAIRINGS, type Pairing, type Part, STORES } from './pairings';
+
+interface Running {
+  source: Source<never>;
+  server?: ServerControl;
+  proxy?(): Promise<FaultProxy>;
+  dispose(): Promise<void>;
+}
+
+async function start({ service: name, settings }: Part): Promise<Running> {
+  if (!name) {
+    const folder = await mkdtemp(join(tmpdir(), 'commitbus-pairing-'));
+    return {
+      source: (caseName) => `sqlite:${join(folder, `${caseName}.db`)}`,
+      dispose: () => rm(folder, { recursive: true, force: true }),
+    };
+  }
+  const service = await startService(name, { settings });
+  return {
+    source: service.url,
+    server: service.external ? undefined : service,
+    proxy: service.proxyRoute && (() => startFaultProxy(service)),
+    dispose: () => service.dispose(),
+  };
+}
+
+async function targetOf(pairing: Pairing): Promise<SuiteTarget> {
+  const [broker, store] = await Promise.all([
+    start(BROKERS[pairing.broker]),
+    pairing.store === 'none' ? undefined : start(STORES[pairing.store]),
+  ]);
+  return {
+    broker: broker.source,
+    brokerServer: broker.server,
+    brokerProxy: broker.proxy,
+    store: store?.source,
+    storeServer: store?.server,
+    storeProxy: store?.proxy,
+    leaveOut: pairing.leaveOut,
+    longestLeaseMs: Math.max(BROKERS[pairing.broker].leaseMs, STORES[pairing.store].leaseMs),
+    dispose: () => Promise.all([broker.dispose(), store?.dispose()]),
+  };
+}
+
+/** The pairings of one broker that need a server or, for `npm test`, those that need none. */
+export function describePairings(broker: Pairing['broker'], { servers } = { servers: true }): void {
+  // biome-ignore lint/suspicious/noUndeclaredEnvVars: no turbo task reads it
+  for (const pairing of process.env.COMMITBUS_FULL_MATRIX === '1' ? FULL_MATRIX : PAIRINGS) {
+    const parts: Part[] = [BROKERS[pairing.broker], STORES[pairing.store]];
+    if (pairing.broker !== broker || parts.some(({ service }) => service) !== servers) continue;
+    const lacks = [...parts.flatMap((part) => part.lacks), ...pairing.leaveOut];
+    describeConformance(`${broker} with ${pairing.store}`, () => targetOf(pairing), { lacks });
+  }
+}
