@@ -39,7 +39,7 @@ async function runShop({ brokerUrl, storeUrl }: Settings, processes: Processes):
   await watch(read, (books) => books.orders >= ORDERS.length / 2);
   await processes.stop('order', 'SIGKILL');
   say(`Killed the order service with SIGKILL after ${(await read()).orders} orders.`);
-  say(`Restarted it (pid ${await processes.start('order')}).`);
+  say(`Restarted it (pid ${await processes.start('order')}). Its outbox resumes when the dead process's lease ends.`);
   await watch(read, (books) => books.lost === 0);
 
   await processes.stopAll('SIGTERM');

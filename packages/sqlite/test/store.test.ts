@@ -4,7 +4,7 @@ import { createBus } from '@commitbus/core';
 import { pathOfUrl, schemaSql, sqlite, sqliteBroker } from '@commitbus/sqlite';
 import Sqlite from 'better-sqlite3';
 import fc from 'fast-check';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { code, holdOpen, startBus, startChild, tempFile, until } from './support';
 
 function open(path) {
@@ -182,6 +182,36 @@ describe('a lent Database', () => {
     await bus.publish('orders', 1);
     await until(() => expect(outcome).toBeDefined());
     expect([outcome, values(db)]).toEqual([code('TRANSACTION_ENDED'), []]);
+  });
+
+  test("ends its transaction in spite of the lender's unfinished iterator, and begins none during it", async () => {
+    const db = open(tempFile());
+    const bus = await startBus({ store: sqlite(db) });
+    for (const [end, left] of [
+      ['rollBack', []],
+      ['commit', ['held']],
+    ]) {
+      const transaction = await holdOpen(bus);
+      const iterator = db.prepare('select 1 union all select 2').iterate();
+      iterator.next();
+      await transaction[end]();
+      expect(db.inTransaction).toBe(false);
+      await expect(bus.publish('orders', 1)).rejects.toEqual(code('STORE_UNAVAILABLE'));
+      iterator.return();
+      expect(values(db)).toEqual(left);
+    }
+  });
+
+  test("fails a publish that the lender's own transaction awaits, and points to join", async () => {
+    const db = open(':memory:');
+    const bus = await startBus({ store: sqlite(db) });
+    const now = performance.now.bind(performance);
+    let ahead = 0;
+    const clock = vi.spyOn(performance, 'now').mockImplementation(() => now() + 1000 * ahead++);
+    onTestFinished(() => clock.mockRestore());
+    db.exec('begin');
+    await expect(bus.publish('orders', 1)).rejects.toThrow('bus.join(db)');
+    db.exec('commit');
   });
 
   test("stays out of the lender's own open transaction, and is left open and as it was", async () => {

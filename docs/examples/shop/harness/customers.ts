@@ -20,7 +20,7 @@ export const ORDERS: Order[] = Array.from({ length: 600 }, (_, index) => {
 export async function* arrivingOrders(): AsyncGenerator<Order> {
   for (const order of ORDERS) {
     yield order;
-    await sleep(3);
+    await sleep(8);
   }
 }
 

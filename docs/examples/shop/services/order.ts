@@ -3,7 +3,7 @@ import { ready, startService } from '../service';
 import { sql } from '../sql';
 import { type Order, orders, payments, timeouts } from '../topics';
 
-const TIME_TO_PAY_MS = 2000;
+const TIME_TO_PAY_MS = 1500;
 
 const bus = await startService('order', ['shop_orders (id varchar(40) primary key, status varchar(10) not null)']);
 

@@ -1,8 +1,12 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { CommitbusError } from '@commitbus/core';
 import type { Database } from 'better-sqlite3';
-import { isBusy } from './errors';
+import { isBusy, isIterating } from './errors';
 import { SharedFile } from './SharedFile';
 import { prepared } from './statements';
+
+/** The lender may be awaiting us from inside its own transaction. */
+const LENDER_TIMEOUT_MS = 5000;
 
 /** `lent` is the user's; `memory` outlives its connections; `file` was opened for this connection alone. */
 export type Origin = 'lent' | 'memory' | 'file';
@@ -44,7 +48,8 @@ export class Connection {
         try {
           // With no other promise callbacks pending, a transaction that awaits no I/O is over before other code runs.
           await nextTurn();
-          for (signal?.throwIfAborted(); !this.#tryBegin(); signal?.throwIfAborted()) await sleep(1);
+          const since = performance.now();
+          for (signal?.throwIfAborted(); !this.#tryBegin(since); signal?.throwIfAborted()) await sleep(1);
         } finally {
           signal?.removeEventListener('abort', giveUp);
         }
@@ -72,13 +77,13 @@ export class Connection {
   }
 
   commit(): void {
-    prepared(this.db, 'commit').run();
+    this.finish('commit');
     this.#begun = false;
   }
 
   /** Never touches a transaction that the lender began. */
   rollBack(): void {
-    if (this.#begun && this.db.inTransaction) prepared(this.db, 'rollback').run();
+    if (this.#begun && this.db.inTransaction) this.finish('rollback');
     this.#begun = false;
   }
 
@@ -98,14 +103,34 @@ export class Connection {
     if (this.origin === 'file') this.db.close();
   }
 
-  #tryBegin(): boolean {
-    if (this.db.inTransaction) return false;
+  /** Runs a statement that ends a transaction or a savepoint. */
+  finish(statement: string): void {
+    try {
+      prepared(this.db, statement).run();
+    } catch (error) {
+      if (!isIterating(error)) throw error;
+      // The lender's iterator must not keep our transaction open. SQLite itself allows this.
+      this.db.unsafeMode(true);
+      try {
+        prepared(this.db, statement).run();
+      } finally {
+        this.db.unsafeMode(false);
+      }
+    }
+  }
+
+  #tryBegin(waitingSince: number): boolean {
+    if (this.db.inTransaction) {
+      if (performance.now() - waitingSince < LENDER_TIMEOUT_MS) return false;
+      const message =
+        "The lent Database stays in a transaction of the program's own. To publish in it, use bus.join(db)";
+      throw new CommitbusError('STORE_UNAVAILABLE', message);
+    }
     try {
       this.withoutWaiting(() => prepared(this.db, 'begin immediate').run());
       this.#begun = true;
     } catch (error) {
-      const lenderIsIterating = error instanceof TypeError && error.message.includes('busy executing a query');
-      if (!isBusy(error) && !lenderIsIterating) throw error;
+      if (!isBusy(error)) throw error;
       this.file.noteContention();
     }
     return this.#begun;

@@ -8,9 +8,14 @@ export function isBusy(error: unknown): boolean {
   return /^SQLITE_(BUSY|PROTOCOL)/.test(sqliteCode(error));
 }
 
+/** better-sqlite3 refuses most calls on a connection that has an unfinished iterator. */
+export function isIterating(error: unknown): boolean {
+  return error instanceof TypeError && error.message === 'This database connection is busy executing a query';
+}
+
 export function classify(error: unknown): ErrorCode | undefined {
   if (isBusy(error)) return 'TRANSACTION_CONFLICT';
   const unusable = /^SQLITE_(IOERR|FULL|CANTOPEN|CORRUPT|NOMEM|NOTADB|READONLY)/.test(sqliteCode(error));
   const closed = error instanceof TypeError && error.message === 'The database connection is not open';
-  return unusable || closed ? 'STORE_UNAVAILABLE' : undefined;
+  return unusable || closed || isIterating(error) ? 'STORE_UNAVAILABLE' : undefined;
 }

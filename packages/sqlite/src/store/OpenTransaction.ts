@@ -46,7 +46,7 @@ export class OpenTransaction {
   /** The transaction on this file whose work is calling. After a timeout it has ended, while the work goes on. */
   static ofCaller(file: SharedFile): OpenTransaction | undefined {
     const transaction = callers.getStore();
-    return transaction?.#working && transaction.connection.file === file ? transaction : undefined;
+    return transaction?.connection.file === file && transaction.#working ? transaction : undefined;
   }
 
   get ended(): boolean {
@@ -80,7 +80,7 @@ export class OpenTransaction {
     this.#closeIterators();
     this.use(() => {
       try {
-        if (!this.internal) prepared(this.connection.db, 'release commitbus').run();
+        if (!this.internal) this.connection.finish('release commitbus');
       } catch (error) {
         throw this.#break(error);
       }

@@ -1,5 +1,12 @@
 import { CommitbusError, describeError, untilAborted } from '@commitbus/core';
-import type { QueryResult, SqlDriver, SqlSession, Statement, TransactionOptions } from '@commitbus/sql';
+import {
+  type QueryResult,
+  type SqlDriver,
+  type SqlSession,
+  type Statement,
+  storeError,
+  type TransactionOptions,
+} from '@commitbus/sql';
 import Sqlite, { type Database } from 'better-sqlite3';
 import { type Connection, untilFree } from '../database/Connection';
 import { classify } from '../database/errors';
@@ -40,9 +47,17 @@ export class SqliteDriver implements SqlDriver<Database, Database> {
 
   async transaction<T>(work: (session: SqlSession<Database>) => Promise<T>, options: TransactionOptions): Promise<T> {
     this.#refuseNesting();
-    return this.#operate(options.signal, (stop) =>
-      this.#connection.write(() => this.#transact(work, options.internal, stop), stop),
-    );
+    return this.#operate(options.signal, async (stop) => {
+      let begun = false;
+      try {
+        return await this.#connection.write(() => {
+          begun = true;
+          return this.#transact(work, options.internal, stop);
+        }, stop);
+      } catch (error) {
+        throw begun || stop.aborted ? error : storeError(error, sqliteDialect);
+      }
+    });
   }
 
   join(handle: Database): ReturnType<SqlDriver<Database, Database>['join']> {
