@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import type { Readable } from 'node:stream';
 import { settledWithin, withDeadline } from '@commitbus/core';
 import {
   type Channel,
@@ -27,6 +28,27 @@ function coalesceWrites(socket: Socket): void {
   };
 }
 
+/** The parts of amqplib's connection that its types leave out. */
+interface RawConnection {
+  stream: Socket;
+  channels: { buffer: Readable }[];
+  freeChannels: { set(channel: number): void; clear(channel: number): void };
+  releaseChannel(channel: number): void;
+}
+
+/**
+ * amqplib reuses the number of a channel that the broker closed while frames of the old one still wait to be written,
+ * and the broker then ends the connection. This keeps the number taken until they are out.
+ */
+function postponeChannelReuse(connection: RawConnection): void {
+  const release = connection.releaseChannel.bind(connection);
+  connection.releaseChannel = (channel): void => {
+    connection.channels[channel]?.buffer.once('end', () => connection.freeChannels.clear(channel));
+    release(channel);
+    connection.freeChannels.set(channel);
+  };
+}
+
 /** Never rejects. Settles when the broker answers or the connection ends. */
 export async function closeChannel(channel: Channel): Promise<void> {
   await channel.close().catch(() => {});
@@ -49,7 +71,9 @@ export class Link {
     this.ended = new Promise((resolve) => {
       model.on('close', (error) => resolve(error ?? new Error('The connection was closed')));
     });
-    coalesceWrites((model.connection as unknown as { stream: Socket }).stream);
+    const connection = model.connection as unknown as RawConnection;
+    coalesceWrites(connection.stream);
+    postponeChannelReuse(connection);
   }
 
   static async open(target: Options.Connect, options: SocketOptions, role: string, timeoutMs: number): Promise<Link> {

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { asCommitbusError, type BrokerGroup, type BrokerTopic, CommitbusError, quote } from '@commitbus/core';
 import type { Channel, Options } from 'amqplib';
+import { CreationLocks } from './CreationLocks';
 import { bindRung, RUNG_COUNT, rungQueue } from './DelayLadder';
 import { ACCESS_REFUSED, brokerError, isAbsent, PRECONDITION_FAILED, replyCode } from './errors';
 import type { Link } from './Link';
@@ -40,37 +41,37 @@ function provisionError(error: unknown, topic: BrokerTopic): CommitbusError {
 export class Topology {
   readonly #link: Link;
   readonly #creates: boolean;
+  readonly #locks: CreationLocks;
 
   constructor(link: Link, creates: boolean) {
     this.#link = link;
     this.#creates = creates;
+    this.#locks = new CreationLocks(link);
   }
 
-  provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
-    return this.#setUp(topic, async (channel) => {
-      const { exchange } = destinationOf(topic);
-      if (this.#creates && topic.address === undefined) await channel.assertExchange(exchange, 'fanout');
-      // The default exchange has no name, always exists and cannot be asked for.
-      else if (exchange) await channel.checkExchange(exchange);
-      for (const group of groups) {
-        if (group.address !== undefined) await this.#adoptQueue(channel, topic, group);
-        else if (this.#creates) await this.#declareGroup(channel, topic, group);
-        else await this.#checkGroup(channel, topic, group);
-      }
-    });
+  async provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    try {
+      await this.#link.withChannel((channel) => this.#provisionExchange(channel, topic));
+      for (const group of groups) await this.#provisionGroup(topic, group);
+    } catch (error) {
+      throw provisionError(error, topic);
+    }
   }
 
   /** The rung below must exist. */
-  provisionRung(topic: BrokerTopic, rung: number): Promise<void> {
-    return this.#setUp(topic, async (channel) => {
-      const name = rungName(topic, rung);
-      if (this.#creates) {
-        await this.#declareQueues(channel, [name], rungQueue(topic, rung));
-        await bindRung(channel, topic, rung);
-      } else {
-        await channel.checkQueue(name);
-      }
-    });
+  async provisionRung(topic: BrokerTopic, rung: number): Promise<void> {
+    const name = rungName(topic, rung);
+    const declare = async (channel: Channel): Promise<void> => {
+      await this.#declareQueues(channel, [name], rungQueue(topic, rung));
+      await bindRung(channel, topic, rung);
+    };
+    try {
+      await (this.#creates
+        ? this.#locks.run(name, declare)
+        : this.#link.withChannel((probe) => probe.checkQueue(name)));
+    } catch (error) {
+      throw provisionError(error, topic);
+    }
   }
 
   /** AMQP cannot list bindings, so this sees only groups that commitbus bound. */
@@ -98,10 +99,18 @@ export class Topology {
     }
   }
 
-  async #setUp(topic: BrokerTopic, work: (channel: Channel) => Promise<void>): Promise<void> {
-    await this.#link.withChannel(work).catch((error: unknown) => {
-      throw provisionError(error, topic);
-    });
+  async #provisionExchange(channel: Channel, topic: BrokerTopic): Promise<void> {
+    const { exchange } = destinationOf(topic);
+    if (this.#creates && topic.address === undefined) await channel.assertExchange(exchange, 'fanout');
+    // The default exchange has no name, always exists and cannot be asked for.
+    else if (exchange) await channel.checkExchange(exchange);
+  }
+
+  #provisionGroup(topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    if (group.address !== undefined)
+      return this.#link.withChannel((channel) => this.#adoptQueue(channel, topic, group));
+    if (!this.#creates) return this.#link.withChannel((channel) => this.#checkGroup(channel, topic, group));
+    return this.#locks.run(groupName(topic, group), (channel) => this.#declareGroup(channel, topic, group));
   }
 
   async #exists(check: (channel: Channel) => Promise<unknown>): Promise<boolean> {

@@ -1,7 +1,8 @@
 import { asCommitbusError, CommitbusError, describeError, type ErrorCode, quote } from '@commitbus/core';
 
 export const ACCESS_REFUSED = 403;
-const NOT_FOUND = 404;
+export const NOT_FOUND = 404;
+export const RESOURCE_LOCKED = 405;
 export const PRECONDITION_FAILED = 406;
 
 export function replyCode(error: unknown): unknown {

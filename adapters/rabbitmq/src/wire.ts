@@ -7,7 +7,6 @@ import { LANE_COUNT } from './names';
 export const LANE_HEADER = 'commitbus-lane';
 /** Tells which publish the broker returned: ids may repeat. */
 export const SEQUENCE_HEADER = 'commitbus-sequence';
-const CONTENT_TYPE = 'content-type';
 const SHORT_STRING_BYTES = 255;
 
 /** Headers that the broker, its bundled plugins or this adapter read or write. */
@@ -32,12 +31,12 @@ export function publish(
   onConfirm?: (error: unknown) => void,
 ): void {
   const lane = key === undefined ? randomInt(LANE_COUNT) : stableHash(key) % LANE_COUNT;
-  const contentType = headers[CONTENT_TYPE];
+  const contentType = headers.ce_datacontenttype ?? 'application/json';
   const options: Options.Publish = {
     mandatory: true,
     persistent: true,
     messageId: id,
-    contentType: contentType && Buffer.byteLength(contentType) <= SHORT_STRING_BYTES ? contentType : undefined,
+    contentType: Buffer.byteLength(contentType) <= SHORT_STRING_BYTES ? contentType : undefined,
     headers: { ...headers, [LANE_HEADER]: String(lane), [SEQUENCE_HEADER]: sequence },
   };
   const content = Buffer.from(body.buffer, body.byteOffset, body.byteLength);
@@ -77,6 +76,7 @@ export function readMessage({ properties, fields, content }: Message): Omit<Deli
     if (RESERVED.test(name) || isRounded(value)) continue;
     headers[name] = typeof value === 'string' ? value : asText(value);
   }
-  if (properties.contentType) headers[CONTENT_TYPE] ??= properties.contentType;
+  const foreign = properties.headers?.[SEQUENCE_HEADER] === undefined;
+  if (foreign && properties.contentType) headers['content-type'] ??= properties.contentType;
   return { headers, body: content, brokerId: properties.messageId || undefined, redelivered: fields.redelivered };
 }

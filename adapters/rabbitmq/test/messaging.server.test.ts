@@ -33,12 +33,21 @@ describe('sending', () => {
     const large = message(topic, 'x'.repeat(MAX_MESSAGE_SIZE + 1));
     const results = await connection.send([
       large,
-      ...Array.from({ length: 500 }, () => message(topic, 'y'.repeat(9000))),
+      ...Array.from({ length: 999 }, () => message(topic, 'y'.repeat(30_000))),
     ]);
     expect(results[0]).toMatchObject({ code: 'BROKER_REFUSED', message: expect.stringContaining('max_message_size') });
     expect(new Set(codes(results.slice(1)))).toEqual(new Set(['BROKER_UNAVAILABLE']));
     expect(await connection.send([message(topic, 'next')])).toEqual([undefined]);
     expect(connection.lost).toEqual([]);
+  });
+
+  test('the numbers of closed channels are used again', async () => {
+    const connection = await connect(`${server.url}?channelMax=8`);
+    const missing = newTopic();
+    for (let round = 0; round < 30; round++) {
+      expect(codes(await connection.send([message(missing, '')]))).toEqual(['MISSING_RESOURCE']);
+      await connection.provision(newTopic(), []);
+    }
   });
 
   test('an atomic send writes all or nothing', async () => {

@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Semaphore } from '@commitbus/core';
+import type { Channel } from 'amqplib';
+import { NOT_FOUND, RESOURCE_LOCKED, replyCode } from './errors';
+import type { Link } from './Link';
+
+const LOCK_QUEUE = { exclusive: true, durable: false, arguments: { 'x-queue-type': 'classic' } };
+const RETRY_MS = 40;
+/** Long enough for the broker to drop a holder that has frozen. */
+const PATIENCE_MS = 20_000;
+
+/**
+ * While one client creates a quorum queue, the broker tells the others that it exists, and then closes the connection
+ * of any that consumes from it. So creation takes turns, under an exclusive queue that ends with its holder.
+ */
+export class CreationLocks {
+  readonly #link: Link;
+  /** An exclusive queue keeps out only other connections. */
+  readonly #turns = new Map<string, Semaphore>();
+
+  constructor(link: Link) {
+    this.#link = link;
+  }
+
+  run(name: string, work: (channel: Channel) => Promise<void>): Promise<void> {
+    const turn = this.#turns.get(name) ?? new Semaphore(1);
+    this.#turns.set(name, turn);
+    const lock = `${name}:lock`;
+    return turn.run(async () => {
+      await this.#acquire(lock);
+      try {
+        await this.#link.withChannel(work);
+      } finally {
+        await this.#link.withChannel((channel) => channel.deleteQueue(lock));
+      }
+    });
+  }
+
+  async #acquire(lock: string): Promise<void> {
+    const deadline = performance.now() + PATIENCE_MS;
+    for (;;) {
+      try {
+        await this.#link.withChannel((channel) => channel.assertQueue(lock, LOCK_QUEUE));
+        return;
+      } catch (error) {
+        // Not found: its holder is deleting it just now.
+        const taken = replyCode(error) === RESOURCE_LOCKED || replyCode(error) === NOT_FOUND;
+        if (!taken || performance.now() > deadline) throw error;
+        await sleep(RETRY_MS);
+      }
+    }
+  }
+}

@@ -1,0 +1,77 @@
+import { spawn } from 'node:child_process';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { createBus } from '@commitbus/core';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { type Service, startService } from '../../../test/services';
+import { javaProgram } from '../../../test/services/java';
+import { mavenJars } from '../../../test/services/maven';
+import { rawChannel, until } from './support';
+
+let server: Service;
+let java: string;
+let jars: string;
+
+beforeAll(async () => {
+  [java, jars] = [
+    await javaProgram(),
+    await mavenJars(['com.rabbitmq:amqp-client:5.22.0', 'org.slf4j:slf4j-nop:1.7.36']),
+  ];
+  server = await startService('rabbitmq');
+});
+afterAll(() => server.dispose());
+
+async function openBus(topics = {}) {
+  const bus = await createBus({ broker: server.url, store: 'sqlite::memory:', topics, logger: false });
+  onTestFinished(() => bus.close());
+  return bus;
+}
+
+test.for([false, true])('garbage becomes dead letters with its bytes (ordered: %s)', async (ordered) => {
+  const bus = await openBus();
+  const topic = `garbage-${ordered}`;
+  const handled: unknown[] = [];
+  await bus.subscribe(topic, { group: 'g', ordered }, ({ data }) => void handled.push(data));
+  const garbage = [Buffer.from('{"cut":'), Buffer.alloc(0), Buffer.from([0x22, 0xff, 0xfe, 0x22])];
+  const nameless = Buffer.from('"no headers, so no id"');
+  const raw = await rawChannel(server.url);
+  raw.publish(topic, 'any', Buffer.from('"first"'), { messageId: 'first' });
+  for (const [index, body] of garbage.entries()) raw.publish(topic, 'any', body, { messageId: `bad-${index}` });
+  raw.publish(topic, 'any', nameless);
+  raw.publish(topic, 'any', Buffer.from('"last"'), { messageId: 'last' });
+  await until(async () => {
+    const dead = await bus.deadLetters.list({ topic });
+    const bodies = dead.map(({ body }) => Buffer.from(body));
+    expect(bodies.sort(Buffer.compare)).toEqual([...garbage, nameless].sort(Buffer.compare));
+    expect(handled.sort()).toEqual(['first', 'last']);
+  });
+});
+
+test("the Java client's messages are deduplicated on its own queue, and it reads ours", async () => {
+  const args = ['-XX:TieredStopAtLevel=1', '-cp', join(jars, '*'), join(import.meta.dirname, 'Peer.java'), server.url];
+  const peer = spawn(java, args, { stdio: ['ignore', 'pipe', 'inherit'] });
+  onTestFinished(() => void peer.kill());
+  const lines: string[] = [];
+  createInterface(peer.stdout).on('line', (line) => lines.push(line));
+  await until(() => expect(lines).toEqual(['published']));
+
+  const bus = await openBus({
+    orders: { address: 'java', groups: [{ name: 'stock', address: 'java.orders' }] },
+    replies: { address: 'java/replies.stock' },
+  });
+  const handled = [];
+  const subscription = await bus.subscribe('orders', { group: 'stock', concurrency: 1 }, ({ id, data, headers }) => {
+    handled.push({ id, data, headers });
+  });
+  await until(() => expect(handled.at(-1)?.id).toBe('order-3'));
+  await subscription.close();
+  expect(handled).toMatchObject(
+    [1, 2, 3].map((order) => ({ id: `order-${order}`, data: { order }, headers: { priority: '5', city: '杭州' } })),
+  );
+
+  await bus.publish('replies', { ok: 'é' }, { id: 'r1', key: 'k', type: 'stock.reserved', headers: { city: '杭州' } });
+  await until(() => expect(peer.exitCode).toBe(0));
+  await until(() =>
+    expect(lines.slice(1)).toEqual(['{"ok":"é"}', 'r1', '2', 'application/json', 'r1', 'stock.reserved', 'k', '杭州']),
+  );
+});
