@@ -10,6 +10,9 @@ const REPLY_DEADLINE_MS = 30_000;
 /** The statements prepared on each connection. `undefined` marks one that cannot keep any. */
 const preparedOn = new WeakMap<pg.ClientBase, Set<string> | undefined>();
 
+/** Something in this process, such as DISCARD ALL, has dropped them once, and so will again. */
+let statementsGetDropped = false;
+
 export function command(text: string): Statement {
   return { text, values: [], returnsRows: false };
 }
@@ -20,9 +23,12 @@ function mayPrepare({ text, byIndex }: Statement): boolean {
 }
 
 export function sendBatch(client: pg.ClientBase, statements: Statement[]): Promise<BatchResult[]> {
-  const batch = new Batch(statements, preparedOn.get(client), mayPrepare);
+  const batch = new Batch(statements, statementsGetDropped ? undefined : preparedOn.get(client), mayPrepare);
   client.query(batch);
-  return batch.done;
+  return batch.done.catch((error: pg.DatabaseError) => {
+    statementsGetDropped ||= error.code === '26000';
+    throw error;
+  });
 }
 
 /** One connection, taken from the pool for the store's use. */
@@ -55,18 +61,12 @@ export class Checkout {
     }
   }
 
-  async send(statements: Statement[]): Promise<BatchResult[]> {
-    try {
-      return await withDeadline(sendBatch(this.client, statements), REPLY_DEADLINE_MS, () => {
-        const silence = new CommitbusError('STORE_UNAVAILABLE', `PostgreSQL gave no answer in ${REPLY_DEADLINE_MS} ms`);
-        this.destroy(silence);
-        return silence;
-      });
-    } catch (error) {
-      // Something, such as DISCARD ALL, drops this connection's statements.
-      if ((error as pg.DatabaseError).code === '26000') preparedOn.set(this.client, undefined);
-      throw error;
-    }
+  send(statements: Statement[]): Promise<BatchResult[]> {
+    return withDeadline(sendBatch(this.client, statements), REPLY_DEADLINE_MS, () => {
+      const silence = new CommitbusError('STORE_UNAVAILABLE', `PostgreSQL gave no answer in ${REPLY_DEADLINE_MS} ms`);
+      this.destroy(silence);
+      return silence;
+    });
   }
 
   /** The server rolls back whatever was open. */

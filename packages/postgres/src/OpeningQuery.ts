@@ -2,7 +2,7 @@ import pg from 'pg';
 import type { Wire } from './Batch';
 
 interface QueryInternals {
-  submit(connection: unknown): Error | null;
+  submit(connection: pg.Connection): Error | null;
   handleCommandComplete(message: unknown, connection: unknown): void;
 }
 
@@ -20,13 +20,14 @@ export class OpeningQuery extends Query {
     return plain && (values === undefined || Array.isArray(values)) && callback === undefined;
   }
 
-  override submit(connection: Wire): Error | null {
-    connection.stream.cork();
-    connection.parse({ text: 'begin' });
-    connection.bind({});
-    connection.execute({});
+  override submit(connection: pg.Connection): Error | null {
+    const wire = connection as unknown as Wire;
+    wire.stream.cork();
+    wire.parse({ text: 'begin' });
+    wire.bind({});
+    wire.execute({});
     const error = super.submit(connection);
-    connection.stream.uncork();
+    wire.stream.uncork();
     return error;
   }
 

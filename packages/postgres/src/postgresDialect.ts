@@ -21,7 +21,7 @@ $$`;
 
 const CODES: [RegExp, ErrorCode][] = [
   [/^28/, 'AUTH_FAILED'],
-  [/^(40001|40P01|55P03)$/, 'TRANSACTION_CONFLICT'],
+  [/^(40001|40P01|55P03|26000)$/, 'TRANSACTION_CONFLICT'],
   [/^25P01$/, 'NOT_A_TRANSACTION'],
   [/^25P02$/, 'ROLLED_BACK'],
   // Connection faults, lack of resources, shutdown, an idle transaction ended, a standby, and socket errors.
@@ -62,6 +62,11 @@ export const postgresDialect: Dialect = {
     family === undefined
       ? sql`select count(pg_advisory_xact_lock(id)) from unnest(${arrayLiteral(ids)}::bigint[]) as id`
       : sql`select commitbus_lock(${family}, ${arrayLiteral(ids)}::bigint[])::text`,
+  outboxWriters: {
+    list: `select string_agg(virtualtransaction, ',') from pg_locks
+      where relation = 'commitbus_outbox'::regclass and mode = 'RowExclusiveLock'`,
+    server: "date_part('epoch', pg_postmaster_start_time())::numeric::text",
+  },
   // The server does not notice a closed socket during a statement, so statements need a limit too.
   idleTimeout: (ms) =>
     sql`select set_config('idle_in_transaction_session_timeout', ${String(ms)}, true) as idle,

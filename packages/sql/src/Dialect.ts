@@ -46,6 +46,11 @@ export interface Dialect {
   readonly requireTransaction?: Sql;
   /** After a failed statement nothing else in the transaction takes effect, so several may be sent at once. */
   readonly errorAborts?: boolean;
+  /**
+   * For databases that keep deleted rows in their indexes. `list` is a query that gives, joined by commas, the open
+   * transactions that have begun to write the outbox; `server` is text that changes with each start of the server.
+   */
+  readonly outboxWriters?: { list: string; server: string };
   /** Makes the server end this transaction if its client stays silent for longer. */
   idleTimeout?(ms: number): Sql;
   /** `STORE_UNAVAILABLE`, `AUTH_FAILED` or `TRANSACTION_CONFLICT`, for a client error that means one of them. */

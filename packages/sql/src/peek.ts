@@ -1,9 +1,15 @@
 import type { Due } from '@commitbus/core';
 import type { Database } from './Database';
+import type { OutboxFloor } from './OutboxFloor';
 import { andInShards } from './rows';
 import { raw, type Sql, sql } from './sql';
 
-export async function peek(database: Database, shards: number[], horizonMs: number): Promise<Due[]> {
+export async function peek(
+  database: Database,
+  floor: OutboxFloor,
+  shards: number[],
+  horizonMs: number,
+): Promise<Due[]> {
   const { bus, now } = database;
   const soon = sql`bus = ${bus} and due_at <= (select ${now} + ${horizonMs})`;
   const firstHeld = (kind: 'delayed' | 'receipt', conditions: Sql): Sql =>
@@ -14,7 +20,8 @@ export async function peek(database: Database, shards: number[], horizonMs: numb
   const inShards = andInShards(database, shards);
   const relayed = sql`union all ${firstHeld('delayed', inShards)}
     union all select 'outbox', topic, '', 0 from (
-      select topic from commitbus_outbox where bus = ${bus} and dead = 0 ${inShards} order by seq limit 1
+      select topic from commitbus_outbox
+      where bus = ${bus} and seq >= ${floor.expression} and dead = 0 ${inShards} order by seq limit 1
     ) first_row`;
   const { rows } = await database.query(
     sql`select kind, topic, grp, due_at - ${now} as wait_ms from (

@@ -1,17 +1,19 @@
 import type { OutboxStore } from '@commitbus/core';
 import type { Database } from './Database';
+import type { OutboxFloor } from './OutboxFloor';
 import { andInShards, andNoneOf, ENVELOPE_COLUMNS, toEnvelope } from './rows';
 import { type Sql, sql } from './sql';
 
-export function sqlOutbox(database: Database): OutboxStore {
+export function sqlOutbox(database: Database, floor: OutboxFloor): OutboxStore {
   const { bus, dialect, now } = database;
   const change = async (query: Sql): Promise<void> => {
     await database.query(query, { byIndex: true });
   };
   return {
     async read({ shards, skipLanes, skipTopics, limit, maxBytes }) {
+      await floor.raise();
       const oldest = sql`select seq, ${ENVELOPE_COLUMNS}, body_size, stored_at from commitbus_outbox o
-        where bus = ${bus} and dead = 0 ${andInShards(database, shards)}
+        where bus = ${bus} and seq >= ${floor.expression} and dead = 0 ${andInShards(database, shards)}
         ${andNoneOf(database, 'lane', skipLanes)} ${andNoneOf(database, 'topic', skipTopics)}
         and not exists (
           select 1 from commitbus_outbox d where d.dead = 1 and d.bus = o.bus and d.lane = o.lane and d.seq < o.seq
@@ -23,6 +25,7 @@ export function sqlOutbox(database: Database): OutboxStore {
         ) sized where bytes_before < ${maxBytes} order by seq`,
         { byIndex: true },
       );
+      floor.saw(Number(rows.at(-1)?.seq ?? 0));
       return rows.map((row) => ({ seq: Number(row.seq), envelope: toEnvelope(row), ageMs: Number(row.age) }));
     },
 

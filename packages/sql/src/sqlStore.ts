@@ -2,6 +2,7 @@ import type { MaybePromise, Store, StoreConnection, StoreContext } from '@commit
 import { Database } from './Database';
 import { ensureSchema } from './ensureSchema';
 import { joinedWriter } from './joinedWriter';
+import { OutboxFloor } from './OutboxFloor';
 import { peek } from './peek';
 import type { SqlDriver } from './SqlDriver';
 import { SqlInbox } from './SqlInbox';
@@ -39,10 +40,11 @@ async function connect<Db, Handle>(
 ): Promise<StoreConnection<Db, Handle>> {
   const database = new Database(driver, busName);
   const identity = await ensureSchema(database, migrate);
+  const floor = new OutboxFloor(database);
   return {
     identity,
     maxHandlers: Math.max(1, driver.connections - RESERVED_CONNECTIONS),
-    outbox: sqlOutbox(database),
+    outbox: sqlOutbox(database, floor),
     held: sqlHeld(database),
     inbox: new SqlInbox(database),
     records: new SqlRecords(database),
@@ -50,7 +52,7 @@ async function connect<Db, Handle>(
     transaction: (work) => database.transaction((transaction) => work(transaction)),
     join: (handle) => joinedWriter(database, driver.join(handle)),
     lease: (owner, names, ttlMs) => syncLeases(database, owner, names, ttlMs),
-    peek: (shards, horizonMs) => peek(database, shards, horizonMs),
+    peek: (shards, horizonMs) => peek(database, floor, shards, horizonMs),
     async erase() {
       for (const table of ['outbox', 'held', 'parked', 'inbox', 'leases']) {
         await database.query(sql`delete from commitbus_${raw(table)} where bus = ${busName}`);

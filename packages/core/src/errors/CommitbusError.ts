@@ -76,6 +76,9 @@ export class CommitbusError extends Error {
   }
 }
 
-export function hasCode(error: unknown, ...codes: ErrorCode[]): error is CommitbusError {
-  return error instanceof CommitbusError && codes.includes(error.code);
+export function hasCode<Code extends ErrorCode>(
+  error: unknown,
+  ...codes: Code[]
+): error is CommitbusError & { code: Code } {
+  return error instanceof CommitbusError && codes.includes(error.code as Code);
 }

@@ -1,0 +1,154 @@
+import { CommitbusError, chunk, parseServerUrl, physicalName, Queue } from '@commitbus/core';
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { sendInKeyOrder } from '../src/broker/sendInKeyOrder';
+import { Dispatcher } from '../src/consumer/Dispatcher';
+import { processBatch } from '../src/consumer/processBatch';
+import { consumerSettings, typeFilter } from '../src/consumer/settings';
+import { pack, toWire, unpack, userHeaders } from '../src/message/wire';
+
+fc.configureGlobal({ seed: 20270102, numRuns: 200 });
+
+const anyText = fc.string({ unit: 'binary' });
+
+test('headers survive the wire, whichever of them a broker can carry', () => {
+  const name = fc.oneof(anyText, fc.constantFrom('ce_id', 'cb_packed', 'cb_u_x', '__proto__', 'cb_v'));
+  fc.assert(
+    fc.property(fc.array(fc.tuple(name, anyText)), fc.func(fc.boolean()), (entries, carries) => {
+      const headers = Object.fromEntries(entries);
+      const sent = pack({ ...toWire(headers), ce_id: 'ours' }, carries);
+      for (const [key, value] of Object.entries(sent)) expect(key === 'cb_packed' || carries(key, value)).toBe(true);
+      expect(unpack(sent).ce_id).toBe('ours');
+      expect(new Map(Object.entries(userHeaders(unpack(sent))))).toEqual(new Map(Object.entries(headers)));
+    }),
+  );
+});
+
+test('physical names obey the rules and never collide, even with a name made to look like one', () => {
+  const rules = { allowed: /^[a-z0-9-]+$/i, maxLength: 40 };
+  fc.assert(
+    fc.property(fc.array(fc.stringMatching(/^[aA._-]{1,50}$/)), (names) => {
+      const logical = [...new Set([...names, ...names.map((name) => physicalName(name, rules))])];
+      const physical = logical.map((name) => physicalName(name, rules));
+      expect(new Set(physical).size).toBe(logical.length);
+      for (const name of physical) expect(name).toMatch(/^[a-z0-9-]{1,40}$/i);
+    }),
+  );
+});
+
+test('any percent-encoded credentials come out of a URL unchanged', () => {
+  const text = fc.string({ unit: 'grapheme', minLength: 1 });
+  fc.assert(
+    fc.property(text, text, (username, password) => {
+      const url = `kafka://${encodeURIComponent(username)}:${encodeURIComponent(password)}@a:1,[::1]:2,b?tls=true`;
+      const hosts = [{ host: 'a', port: 1 }, { host: '::1', port: 2 }, { host: 'b' }];
+      expect(parseServerUrl(url, ['tls'])).toEqual({
+        scheme: 'kafka',
+        username,
+        password,
+        hosts,
+        path: '',
+        params: { tls: 'true' },
+      });
+    }),
+  );
+});
+
+test('type patterns match as the same regular expression would', () => {
+  fc.assert(
+    fc.property(fc.stringMatching(/^[ab*]{1,6}$/), fc.stringMatching(/^[ab]{0,6}$/), (pattern, type) => {
+      expect(typeFilter([pattern])(type)).toBe(new RegExp(`^${pattern.replaceAll('*', '.*')}$`).test(type));
+    }),
+    { numRuns: 3000 },
+  );
+});
+
+test('the default schedule is seven attempts over about an hour, and a given backoff doubles up to its cap', () => {
+  const waits = (retry) => {
+    const { maxAttempts, backoffMs } = consumerSettings({ name: 't' }, { group: 'g', retry }, { hasStore: true });
+    return Array.from({ length: maxAttempts - 1 }, (_, index) => backoffMs(index + 1) / 1000);
+  };
+  expect(waits({})).toEqual([1, 10, 60, 300, 900, 2400]);
+  expect(waits({ maxAttempts: 5, backoff: '2s', maxBackoff: '10s' })).toEqual([2, 4, 8, 10]);
+  expect(waits({ maxAttempts: 3, backoff: '2h' })).toEqual([7200, 7200]);
+});
+
+test('chunks keep every item, in order, within their limits', () => {
+  fc.assert(
+    fc.property(fc.array(fc.nat(20)), fc.integer({ min: 1, max: 5 }), (items, count) => {
+      const chunks = chunk(items, count, 15, (item) => item);
+      expect(chunks.flat()).toEqual(items);
+      for (const part of chunks) {
+        expect(part.length === 1 || (part.length <= count && part.reduce((a, b) => a + b) <= 15)).toBe(true);
+      }
+    }),
+  );
+});
+
+test('a queue behaves as an array does', () => {
+  fc.assert(
+    fc.property(fc.array(fc.constantFrom('push', 'unshift', 'shift'), { maxLength: 50 }), (steps) => {
+      const [queue, model] = [new Queue(), []];
+      for (const [index, step] of steps.entries()) {
+        const [actual, expected] = [queue[step](index), model[step](index)];
+        if (step === 'shift') expect(actual).toBe(expected);
+        expect([queue.size, queue.first]).toEqual([model.length, model[0]]);
+      }
+    }),
+  );
+});
+
+test('whatever sends fail, a lane reaches the broker as a prefix, and only that counts as sent', async () => {
+  await fc.assert(
+    fc.asyncProperty(fc.array(fc.array(fc.boolean(), { minLength: 1 })), async (plan) => {
+      const lanes = plan.map((lane, index) => lane.map((succeeds, position) => ({ index, position, succeeds })));
+      const [written, confirmed, finished] = [[], [], []];
+      await sendInKeyOrder(lanes, {
+        keyRuns: false,
+        send: async (wave) =>
+          wave.map((item) => (item.succeeds ? void written.push(item) : new CommitbusError('INTERNAL', ''))),
+        confirmed: (item) => confirmed.push(item),
+        finished: ({ index }) => finished.push(index),
+      });
+      expect(confirmed).toEqual(written);
+      expect(finished.sort((a, b) => a - b)).toEqual([...lanes.keys()]);
+      for (const [index, lane] of lanes.entries()) {
+        const end = lane.findIndex(({ succeeds }) => !succeeds);
+        expect(written.filter((item) => item.index === index)).toEqual(end < 0 ? lane : lane.slice(0, end));
+      }
+    }),
+  );
+});
+
+test('through any batching, splitting and waiting, each job is handled once, in lane order, within the concurrency', async () => {
+  const job = fc.record({ lane: fc.option(fc.nat(3), { nil: undefined }), failures: fc.nat(2) });
+  const limit = fc.integer({ min: 1, max: 4 });
+  await fc.assert(
+    fc.asyncProperty(fc.array(job, { maxLength: 25 }), limit, limit, async (plan, concurrency, batchSize) => {
+      const jobs = plan.map((entry, index) => ({ ...entry, index }));
+      const handled = [];
+      let [running, mostRunning] = [0, 0];
+      const strategy = {
+        together: async (part) => part.every(({ failures }) => failures === 0) && handled.push(...part) > 0,
+        async alone(one) {
+          if (one.failures-- > 0) throw new Error('away');
+          one.failures = 0;
+          handled.push(one);
+        },
+      };
+      const dispatcher = new Dispatcher({ concurrency, batchSize }, async (batch) => {
+        mostRunning = Math.max(mostRunning, ++running);
+        await processBatch(batch, strategy, (waiting) => Object.assign(waiting, { retryInMs: 0 }));
+        running--;
+      });
+      for (const each of jobs) dispatcher.add(each);
+      await expect.poll(() => dispatcher.size, { interval: 1, timeout: 20_000 }).toBe(0);
+      expect(mostRunning).toBeLessThanOrEqual(concurrency);
+      expect(handled.toSorted((a, b) => a.index - b.index)).toEqual(jobs);
+      for (const lane of [0, 1, 2, 3]) {
+        expect(handled.filter((each) => each.lane === lane)).toEqual(jobs.filter((each) => each.lane === lane));
+      }
+    }),
+    { numRuns: 80 },
+  );
+});

@@ -1,0 +1,359 @@
+import { randomUUID } from 'node:crypto';
+import { inspect } from 'node:util';
+import { createBus } from '@commitbus/core';
+import { postgres, schemaSql } from '@commitbus/postgres';
+import { sqliteBroker } from '@commitbus/sqlite';
+import pg from 'pg';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { startFaultProxy, startService } from '../../../test/services';
+import { collect, eventually, gate, openBus } from '../../../test/support/buses';
+
+let server;
+let admin;
+
+beforeAll(async () => {
+  server = await startService('postgres', { proxied: true });
+  admin = new pg.Pool({ connectionString: server.url });
+  await admin.query('create table notes (note text primary key)');
+});
+afterAll(async () => {
+  await admin.end();
+  await server.dispose();
+});
+
+function lentPool(config = {}) {
+  const pool = new pg.Pool({ connectionString: server.url, ...config });
+  onTestFinished(() => pool.end());
+  return pool;
+}
+
+const open = (options = {}) => openBus({ store: server.url, ...options });
+const hasNote = async (note) => (await admin.query('select 1 from notes where note = $1', [note])).rowCount === 1;
+const bodies = async (bus) => (await bus.records.list()).map(({ body }) => JSON.parse(body));
+
+function urlWith(changes) {
+  return String(Object.assign(new URL(server.url), changes));
+}
+
+async function emptyDatabase() {
+  const name = `db_${randomUUID().slice(0, 8)}`;
+  await admin.query(`create database ${name}`);
+  return urlWith({ pathname: name });
+}
+
+async function session(url = server.url) {
+  const client = new pg.Client(url);
+  await client.connect();
+  onTestFinished(() => client.end());
+  return client;
+}
+
+describe.each([
+  ['a plain pool', {}],
+  ['a pipelining pool with a query timeout', { pipeline: true, query_timeout: 20_000 }],
+])('a transaction on %s', (_name, config) => {
+  const openLent = () => open({ store: postgres(lentPool(config)), relay: false });
+
+  test.each([
+    ['text', (db, note) => db.query(`insert into notes values ('${note}')`)],
+    ['several statements', (db, note) => db.query(`select 1; insert into notes values ('${note}')`)],
+    ['values', (db, note) => db.query('insert into notes values ($1)', [note])],
+    ['a config', (db, note) => db.query({ text: 'insert into notes values ($1)', values: [note] })],
+    ['a name', (db, note) => db.query({ name: 'note', text: 'insert into notes values ($1)', values: [note] })],
+    ['a callback', (db, note) => new Promise((done) => db.query('insert into notes values ($1)', [note], done))],
+  ])('covers a first query given as %s', async (_form, write) => {
+    const bus = await openLent();
+    const [kept, undone] = [randomUUID(), randomUUID()];
+    await bus.transaction(({ db }) => write(db, kept));
+    await expect(bus.transaction(({ db }) => write(db, undone).then(() => Promise.reject('no')))).rejects.toBe('no');
+    expect([await hasNote(kept), await hasNote(undone)]).toEqual([true, false]);
+  });
+
+  test('gives the first query its own result', async () => {
+    const bus = await openLent();
+    const result = await bus.transaction(({ db }) => db.query('select $1::int as n', [7]));
+    expect(result).toMatchObject({ command: 'SELECT', rowCount: 1, rows: [{ n: 7 }] });
+  });
+
+  test.each([true, false])('reports a commit after a swallowed error (publishing: %s)', async (publishing) => {
+    const bus = await openLent();
+    const committing = bus.transaction(async (tx) => {
+      await tx.db.query('select 1 / 0').catch(() => {});
+      if (publishing) await tx.publish('t', 1);
+    });
+    await expect(committing).rejects.toMatchObject({ code: 'ROLLED_BACK' });
+    expect(await bodies(bus)).toEqual([]);
+  });
+
+  test('drops what a savepoint undid, and keeps the order of the rest', async () => {
+    const bus = await openLent();
+    await bus.transaction(async (tx) => {
+      await tx.publish('t', 1, { key: 'k' });
+      await tx.db.query('savepoint s');
+      await tx.publishAll('t', [{ data: 'keyed', key: 'k' }, { data: 'plain' }, { data: 'delayed', delay: 1 }]);
+      await tx.db.query('rollback to s');
+      await tx.publish('t', 2, { key: 'k' });
+      await tx.db.query('select 1');
+      await tx.publish('t', 3, { key: 'k' });
+    });
+    expect(await bodies(bus)).toEqual([1, 2, 3]);
+    expect((await admin.query('select * from commitbus_staged')).rows).toEqual([]);
+  });
+
+  test('refuses db after the end, and after a ROLLBACK sent by hand', async () => {
+    const bus = await openLent();
+    const note = randomUUID();
+    const write = (db) => db.query('insert into notes values ($1)', [note]);
+    await expect(write(await bus.transaction(async ({ db }) => ({ query: db.query })))).rejects.toMatchObject({
+      code: 'TRANSACTION_ENDED',
+    });
+    const byHand = bus.transaction(async (tx) => {
+      await tx.db.query('rollback');
+      await tx.publish('t', 1);
+      await write(tx.db).catch(() => {});
+    });
+    await expect(byHand).rejects.toMatchObject({ code: 'TRANSACTION_ENDED' });
+    expect([await hasNote(note), await bodies(bus)]).toEqual([false, []]);
+  });
+});
+
+test('join refuses a pool, an idle client, and a transaction whose COMMIT is on its way', async () => {
+  const bus = await open({ relay: false });
+  const client = await session();
+  expect(() => bus.join(admin)).toThrow(/was given a pool/);
+  expect(() => bus.join(client)).toThrow(/BEGIN/);
+  await client.query('begin');
+  const joined = bus.join(client);
+  await joined.publish('t', 'in');
+  const committing = client.query('commit');
+  await expect(joined.publish('t', 'out')).rejects.toMatchObject({ code: 'NOT_A_TRANSACTION' });
+  await committing;
+  expect(await bodies(bus)).toEqual(['in']);
+});
+
+test('joins that take keys in opposite orders get a retryable error', async () => {
+  const bus = await open({ relay: false });
+  const clients = [await session(), await session()];
+  for (const [index, client] of clients.entries()) {
+    await client.query('begin');
+    await bus.join(client).publish('t', 1, { key: `k${index}` });
+  }
+  const outcomes = await Promise.allSettled(
+    clients.map((client, index) => bus.join(client).publish('t', 2, { key: `k${1 - index}` })),
+  );
+  expect(outcomes.flatMap(({ reason }) => reason ?? [])).toMatchObject([
+    { code: 'TRANSACTION_CONFLICT', retryable: true },
+  ]);
+});
+
+test('one transaction can publish more keys than the server has locks', async () => {
+  const bus = await open({ relay: false });
+  await bus.publishAll(
+    't',
+    Array.from({ length: 20_000 }, (_, n) => ({ data: n, key: `k${n}` })),
+  );
+  expect(await bus.records.count()).toBe(20_000);
+});
+
+test('a connection lost during the commit is COMMIT_UNKNOWN, and the message follows the data', async () => {
+  const proxy = await startFaultProxy(server);
+  onTestFinished(() => proxy.close());
+  const bus = await open({ store: proxy.url });
+  const seen = await collect(bus, 't');
+  const note = randomUUID();
+  const committing = bus.transaction(async (tx) => {
+    await tx.db.query('insert into notes values ($1)', [note]);
+    await tx.publish('t', 'the-last-words');
+    proxy.cutBeforeReply('the-last-words');
+  });
+  await expect(committing).rejects.toMatchObject({ code: 'COMMIT_UNKNOWN' });
+  await eventually(() => seen).toEqual(['the-last-words']);
+  expect(await hasNote(note)).toBe(true);
+});
+
+describe('handlers', () => {
+  test('leave connections for the relay, and the lent pool open', async () => {
+    const pool = lentPool({ max: 3 });
+    const bus = await open({ store: postgres(pool) });
+    const release = gate();
+    let started = 0;
+    await bus.subscribe('slow', { group: 'g' }, () => ++started && release.opened);
+    await bus.publishAll(
+      'slow',
+      Array.from({ length: 10 }, (_, data) => ({ data })),
+    );
+    await eventually(() => started).toBe(1);
+    await bus.publish('slow', 'more', { delay: 50 });
+    await eventually(async () => (await bus.status()).subscriptions[0].inFlight).toBe(11);
+    release.open();
+    await bus.close();
+    expect((await pool.query('select 1')).rowCount).toBe(1);
+  });
+
+  test('that are stuck in a statement time out, and end as dead letters', async () => {
+    const bus = await open();
+    await bus.subscribe('t', { group: 'g', timeout: 200, retry: { maxAttempts: 1 } }, (_m, { db }) =>
+      db.query('select pg_sleep(600)'),
+    );
+    await bus.publish('t', 1);
+    await eventually(() => bus.deadLetters.list()).toMatchObject([{ error: expect.stringMatching(/timed out/) }]);
+  });
+
+  test('that always lose their own connection end as dead letters', async () => {
+    const bus = await open();
+    const kill = (_message, { db }) => db.query('select pg_terminate_backend(pg_backend_pid())');
+    await bus.subscribe('t', { group: 'g', retry: { maxAttempts: 1 } }, kill);
+    await bus.publish('t', 1);
+    await eventually(() => bus.deadLetters.list()).toHaveLength(1);
+  });
+
+  test('keep key order through retries when the default isolation is REPEATABLE READ', async () => {
+    const bus = await open({
+      store: postgres(lentPool({ options: '-c default_transaction_isolation=repeatable\\ read' })),
+    });
+    const seen = [];
+    await bus.subscribe('t', { group: 'g', ordered: true, retry: { backoff: 1 } }, ({ data, attempt }) => {
+      if (data % 5 === 0 && attempt === 1) throw new Error('once');
+      seen.push(data);
+    });
+    for (let n = 0; n < 60; n++) await bus.publish('t', n, { key: 'k' });
+    await eventually(() => seen).toEqual([...Array(60).keys()]);
+  });
+});
+
+describe('the schema', () => {
+  test('is made once when eight buses start together on an empty database', async () => {
+    const store = await emptyDatabase();
+    await Promise.all(Array.from({ length: 8 }, () => open({ store, relay: false })));
+    expect((await (await session(store)).query('select version from commitbus_meta')).rows).toEqual([{ version: 1 }]);
+  });
+
+  test('can be applied by hand, and then needs no DDL rights and waits for no open transaction', async () => {
+    const url = await emptyDatabase();
+    await expect(open({ store: url, migrate: false })).rejects.toMatchObject({ code: 'SCHEMA_MISMATCH' });
+    const owner = await session(url);
+    const password = 'p@:/?#%w';
+    await owner.query(`${schemaSql()} create role app login password '${password}';
+      grant select, insert, update, delete on all tables in schema public to app`);
+    await owner.query('begin');
+    await (await open({ store: url, relay: false })).join(owner).publish('t', 'open', { key: 'other' });
+    const { hostname: host, port, pathname } = new URL(url);
+    const asUrl = urlWith({ pathname, username: 'app', password: encodeURIComponent(password) });
+    for (const store of [asUrl, postgres({ host, port, database: pathname.slice(1), user: 'app', password })]) {
+      const bus = await open({ store });
+      const seen = await collect(bus, 't');
+      await bus.publish('t', 'fine', { key: 'k' });
+      await eventually(() => seen).toEqual(['fine']);
+      await bus.close();
+    }
+  });
+
+  test('is refused when it is newer than the code', async () => {
+    const store = await emptyDatabase();
+    await (await session(store)).query(`${schemaSql()} update commitbus_meta set version = 99`);
+    await expect(open({ store })).rejects.toMatchObject({
+      code: 'SCHEMA_MISMATCH',
+      message: expect.stringMatching(/99.*Upgrade/),
+    });
+  });
+});
+
+test('a wrong password is named, and not shown', async () => {
+  const error = await createBus({ store: urlWith({ password: 'hunter2' }), relay: false }).catch((thrown) => thrown);
+  expect(error.code).toBe('AUTH_FAILED');
+  expect(inspect(error, { depth: 9 })).not.toContain('hunter2');
+});
+
+test('delays and leases go by the database clock, whatever the host clock and time zone say', async () => {
+  const realNow = Date.now;
+  const skew = vi.spyOn(Date, 'now');
+  onTestFinished(() => skew.mockRestore());
+  const shared = { name: randomUUID(), broker: sqliteBroker(':memory:') };
+  const publisher = await open({
+    ...shared,
+    relay: false,
+    store: postgres(lentPool({ options: '-c timezone=Asia/Tokyo' })),
+  });
+  skew.mockImplementation(() => realNow() - 600_000);
+  await publisher.publishAll('t', [
+    { data: 'later', delay: '5m' },
+    { data: 'soon', delay: 300 },
+  ]);
+  skew.mockImplementation(() => realNow() + 600_000);
+  const relay = await open(shared);
+  const seen = await collect(relay, 't');
+  await eventually(() => seen).toEqual(['soon']);
+  expect(await relay.status()).toMatchObject({ delayed: 1 });
+  const { rows } = await admin.query('select max(expires_at) as last from commitbus_leases where bus = $1', [
+    shared.name,
+  ]);
+  expect(Math.abs(rows[0].last - realNow())).toBeLessThan(60_000);
+});
+
+test('everything works through PgBouncer in transaction mode', async () => {
+  const bouncer = await startService('pgbouncer', { upstream: server });
+  onTestFinished(() => bouncer.dispose());
+  const shared = { name: randomUUID(), broker: sqliteBroker(':memory:'), store: bouncer.url };
+  const [first, second] = [await open(shared), await open(shared)];
+  const seen = [];
+  await second.subscribe('t', { group: 'g', ordered: true, retry: { backoff: 1 } }, ({ data, attempt }) => {
+    if (data % 10 === 0 && attempt === 1) throw new Error('once');
+    seen.push(data);
+  });
+  const publish = (n) =>
+    first.transaction((tx) => tx.publish('t', n, { key: `k${n % 7}`, delay: n % 3 ? undefined : 20 }));
+  await Promise.all([...Array(100).keys()].map(publish));
+  await eventually(() => seen.toSorted((a, b) => a - b)).toEqual([...Array(100).keys()]);
+  expect([...first.errors, ...second.errors].filter(({ code }) => code !== 'HANDLER_FAILED')).toEqual([]);
+});
+
+test('reads skip 500,000 deleted rows that an old snapshot keeps, and still find a late commit', async () => {
+  const url = await emptyDatabase();
+  const store = await postgres({ connectionString: url, max: 1 }).open({ busName: 'b', migrate: true });
+  onTestFinished(() => store.close());
+  const [snapshot, late, writer] = [await session(url), await session(url), await session(url)];
+  const insert = (client, id, count = 1) =>
+    client.query(`insert into commitbus_outbox (id, bus, topic, lane, headers, body, body_size, stored_at)
+      select '${id}', 'b', 't', 1, '{}', '', 0, 0 from generate_series(1, ${count})`);
+  const relay = async () => {
+    const rows = await store.outbox.read({ shards: [1], skipLanes: [], skipTopics: [], limit: 10, maxBytes: 1 });
+    if (rows.length > 0) await store.outbox.delete(rows.map(({ seq }) => seq));
+    return rows.map(({ envelope }) => envelope.id);
+  };
+  const entriesRead = () =>
+    store.transaction(async ({ db }) => {
+      await db.query('select pg_stat_force_next_flush()');
+      return Number((await writer.query('select sum(idx_tup_read) from pg_stat_user_indexes')).rows[0].sum);
+    });
+  const costOfOneMessage = async () => {
+    await entriesRead();
+    const before = await entriesRead();
+    await insert(writer, 'fresh');
+    expect(await relay()).toEqual(['fresh']);
+    await entriesRead();
+    return (await entriesRead()) - before;
+  };
+  await snapshot.query('begin isolation level repeatable read; select 1');
+  await late.query('begin');
+  await insert(late, 'late');
+  await insert(writer, 'finished', 500_000);
+  await writer.query('delete from commitbus_outbox');
+  for (const end = Date.now() + 2000; Date.now() < end; ) expect(await costOfOneMessage()).toBeGreaterThan(500_000);
+  await late.query('commit');
+  expect(await relay()).toEqual(['late']);
+  await eventually(costOfOneMessage).toBeLessThan(100);
+});
+
+// Last, as it turns prepared statements off for the process.
+test('a pool that discards prepared statements costs one retryable error', async () => {
+  const pool = lentPool({ max: 1 });
+  const bus = await open({ store: postgres(pool), relay: false });
+  await bus.publish('t', 1);
+  await pool.query('discard all');
+  await expect(bus.publish('t', 'refused')).rejects.toMatchObject({ retryable: true });
+  for (const n of [2, 3]) {
+    await bus.publish('t', n);
+    await pool.query('discard all');
+  }
+  expect(await bodies(bus)).toEqual([1, 2, 3]);
+});

@@ -1,0 +1,34 @@
+import { randomUUID } from 'node:crypto';
+import { type Bus, type BusOptions, type CommitbusError, createBus, type Message, type Store } from '@commitbus/core';
+import { expect, onTestFinished } from 'vitest';
+
+/** Polls until the assertions pass. The limit is far off, so that a loaded machine does not reach it. */
+export function eventually(read: () => unknown): ReturnType<typeof expect.poll> {
+  return expect.poll(read, { timeout: 40_000, interval: 20 });
+}
+
+/** A quiet bus under a new name, closed when the test ends. It remembers the errors that it reported. */
+export async function openBus(
+  options: BusOptions & { store?: string | Store } = {},
+): Promise<Bus & { errors: CommitbusError[] }> {
+  const errors: CommitbusError[] = [];
+  const defaults = { broker: 'sqlite::memory:', store: 'sqlite::memory:', name: randomUUID() };
+  const bus = await createBus({ ...defaults, onError: (error) => errors.push(error), ...options });
+  onTestFinished(() => bus.close({ timeout: '2s' }));
+  return Object.assign(bus, { errors });
+}
+
+/** Subscribes an ordered group, and gives the growing list of the data that it has handled. */
+export async function collect(bus: Bus, topic: string, group = 'collector'): Promise<unknown[]> {
+  const seen: unknown[] = [];
+  await bus.subscribe(topic, { group, ordered: true }, ({ data }: Message) => seen.push(data));
+  return seen;
+}
+
+export function gate(): { opened: Promise<void>; open(): void } {
+  let open = (): void => {};
+  const opened = new Promise<void>((resolve) => {
+    open = resolve;
+  });
+  return { opened, open };
+}
