@@ -9,6 +9,9 @@ const ERLANG_FLAGS = [
   '+sbwt none +sbwtdcpu none +sbwtdio none',
 ].join(' ');
 
+// After a restart, a delay hop that is tried before its exchange is back would otherwise wait three minutes.
+const ADVANCED_CONFIG = '[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 2000}]}].';
+
 export const rabbitmq: Recipe = {
   async start(instance, options) {
     // The script of the same name on PATH switches to the system's account and folders.
@@ -38,7 +41,7 @@ export const rabbitmq: Recipe = {
       RABBITMQ_DIST_PORT: String(await instance.port('distribution')),
       RABBITMQ_CONF_ENV_FILE: instance.write('rabbitmq-env.conf', ''),
       RABBITMQ_CONFIG_FILE: instance.write('rabbitmq.conf', settingLines(settings, ' = ')),
-      RABBITMQ_ADVANCED_CONFIG_FILE: instance.write('advanced.config', '[].'),
+      RABBITMQ_ADVANCED_CONFIG_FILE: instance.write('advanced.config', ADVANCED_CONFIG),
       RABBITMQ_ENABLED_PLUGINS_FILE: instance.write('enabled_plugins', '[].'),
       RABBITMQ_MNESIA_BASE: instance.path('data'),
       RABBITMQ_LOG_BASE: instance.path('log'),

@@ -50,7 +50,7 @@ export class Outcomes {
   judge(job: Job, attempt: number, error: unknown): Failure {
     const { maxAttempts, backoffMs, deadLetterTopic } = this.#settings;
     const text = describeError(error);
-    const hopeless = error === job.problem || hasCode(error, 'PERMANENT', 'PARTLY_APPLIED');
+    const hopeless = job.problem !== undefined || hasCode(error, 'PERMANENT', 'PARTLY_APPLIED');
     if (!hopeless && attempt < maxAttempts) return { error: text, retryInMs: backoffMs(attempt) };
     return {
       error: text,
