@@ -12,7 +12,7 @@ export interface Part {
 }
 
 export const BROKERS = {
-  embedded: { lacks: ['broker-half-messages', 'broker-restart', 'broker-wipe', 'broker-proxy'], leaseMs: 5000 },
+  embedded: { lacks: ['broker-half-messages', 'broker-restart', 'broker-wipe', 'broker-proxy'], leaseMs: 3000 },
   rabbitmq: { service: 'rabbitmq', lacks: ['broker-half-messages'], leaseMs: 10_000 },
 } satisfies Record<string, Part>;
 
@@ -21,8 +21,8 @@ export const STORES = {
     lacks: ['store', 'ledger', 'join', 'savepoints', 'concurrent-transactions', 'store-restart', 'store-proxy'],
     leaseMs: 0,
   },
-  sqlite: { lacks: ['concurrent-transactions', 'store-restart', 'store-proxy'], leaseMs: 10_000 },
-  postgres: { service: 'postgres', lacks: [], leaseMs: 10_000 },
+  sqlite: { lacks: ['concurrent-transactions', 'store-restart', 'store-proxy'], leaseMs: 6000 },
+  postgres: { service: 'postgres', lacks: [], leaseMs: 6000 },
 } satisfies Record<string, Part>;
 
 export interface Pairing {

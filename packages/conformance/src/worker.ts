@@ -26,21 +26,21 @@ async function main(): Promise<void> {
   const recorded = interceptBroker(broker, {
     provisioning: (topic, groups) => report('provisioned', { provisioned: { topic, groups } }),
   });
-  let bus: Bus | undefined;
+  let opening: Promise<Bus> | undefined;
   const stage: Stage = {
     topic: plan.topic,
     group: plan.group,
     closing: closing.signal,
-    async open(options, intercept = {}) {
-      bus = (await createBus({
+    open(options, intercept = {}) {
+      opening = createBus({
         ...options,
         broker: interceptBroker(recorded, intercept),
         store: store as Store,
         name: plan.busName,
         logger: false,
         onError: () => report('failed'),
-      })) as Bus;
-      return bus;
+      }) as Promise<Bus>;
+      return opening;
     },
     async write({ db }, entry) {
       if (!plan.table || !db) return;
@@ -51,6 +51,7 @@ async function main(): Promise<void> {
   void scripts[plan.script as ScriptName](stage, plan.args as never);
   await inputEnded;
   failUnlessExited();
+  const bus = await opening;
   // Twice at once, and once more afterwards.
   await Promise.all([bus?.close({ timeout: '1s' }), bus?.close({ timeout: '1s' })]);
   await bus?.close();

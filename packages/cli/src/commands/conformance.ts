@@ -48,8 +48,8 @@ async function run(args: string[]): Promise<number> {
 
   const stop = new AbortController();
   const interrupt = (): void => {
+    if (stop.signal.aborted) process.exit(EXIT_INTERRUPTED);
     console.error('Interrupted: cleaning up. Interrupt again to leave at once.');
-    for (const signal of SIGNALS) process.off(signal, interrupt);
     stop.abort();
   };
   for (const signal of SIGNALS) process.on(signal, interrupt);

@@ -91,13 +91,10 @@ export const failures: Check[] = [
       const { bus, probe } = await t.listening({ deadLetterTopic }, failAccordingTo);
       await send(bus, t.topic, ['permanent', 'good']);
       await probe.receives(['good']);
-      await t.until('the attempt', () => probe.attemptsAt('permanent').length > 0);
-      await t.until('the dead letter to be sent, or to wait for a group', () =>
-        t.capabilities.keepsUnclaimed
-          ? t.events.some(({ kind }) => kind === 'dead')
-          : t.errors.some(({ code }) => code === 'NO_GROUP'),
-      );
-      await (await t.listen(bus, { topic: deadLetterTopic })).receives(['permanent']);
+      await t.until('the dead letter to be sent', () => t.events.some(({ kind }) => kind === 'dead'));
+      // On a broker that would drop it, core keeps it in a group of this name.
+      const group = t.capabilities.keepsUnclaimed ? t.group : 'dead-letters';
+      await (await t.listen(bus, { topic: deadLetterTopic, group })).receives(['permanent']);
     },
   },
   {

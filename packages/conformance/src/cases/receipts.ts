@@ -59,7 +59,7 @@ export const receipts: Check[] = [
     needs: ['store'],
     async run(t) {
       const bus = await t.bus({ intercept: withhold(() => CONFIRMED) });
-      await send(bus, t.topic, 'a', { receipts: { groups: [t.group], within: 10 } });
+      await send(bus, t.topic, 'a', { receipts: { groups: [t.group], within: 1 } });
       const [dead] = await t.deadLetters(bus, 1, { stage: 'receipt' });
       same('The dead letter', [dead?.id, dead?.group], ['a', t.group]);
       ensure(dead?.error, 'The dead letter gives no reason');

@@ -168,7 +168,7 @@ export class Scene {
     const plan = { ...urls, busName, topic, group, table: this.#book?.table.name, script, args };
     const worker = new WorkerProcess(this, plan, this.#footprint);
     this.#workers.push(worker);
-    await worker.says('ready');
+    await this.until('a child process to start', () => worker.said('ready') || worker.said('dying'));
     return worker;
   }
 

@@ -6,6 +6,13 @@ import { ensure } from './checks';
 import type { Footprint } from './Footprint';
 import type { Scene } from './Scene';
 
+const living = new Set<ChildProcessWithoutNullStreams>();
+
+/** A frozen worker cannot notice that its input has ended. */
+function killAll(): void {
+  for (const child of living) child.kill('SIGKILL');
+}
+
 /** A child process that runs one of the worker's scripts. It has no global error handler. */
 export class WorkerProcess {
   readonly events: WorkerEvent[] = [];
@@ -20,11 +27,16 @@ export class WorkerProcess {
     plan: WorkerPlan,
     footprint: Footprint,
   ) {
-    const child = spawn(process.execPath, workerArguments());
+    // In a session of its own: a stopped process can earn its whole group a SIGHUP.
+    const child = spawn(process.execPath, workerArguments(), { detached: true });
     this.#child = child;
+    if (living.size === 0) process.on('exit', killAll);
+    living.add(child);
     this.#closed = new Promise((resolve) => {
       child.on('close', (code, signal) => {
         this.#exit = { code, signal };
+        living.delete(child);
+        if (living.size === 0) process.off('exit', killAll);
         resolve();
       });
     });
