@@ -48,7 +48,7 @@ export const rabbitmq: Recipe = {
       RABBITMQ_PID_FILE: instance.path('rabbitmq.pid'),
       RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: ERLANG_FLAGS,
     };
-    await instance.serve({ label: 'rabbitmq', argv: [server], env }, { log: /Server startup complete/, port });
+    await instance.serve({ label: 'rabbitmq', argv: [server], env }, { log: /completed with \d+ plugins/, port });
     return directEndpoint(`amqp://${ACCOUNT}:${instance.password}@${HOST}:${port}`);
   },
 };
