@@ -5,6 +5,7 @@ import { pathOfUrl, schemaSql, sqlite, sqliteBroker } from '@commitbus/sqlite';
 import Sqlite from 'better-sqlite3';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { SharedFile } from '../src/database/SharedFile';
 import { code, holdOpen, startBus, startChild, tempFile, until } from './support';
 
 function open(path) {
@@ -294,6 +295,15 @@ describe('one file', () => {
     for (const { child } of writers) child.send('go');
     expect(await Promise.all(writers.map(({ exited }) => exited))).toEqual(Array(3).fill([0, null]));
     expect(await backlog(await startBus({ store: sqlite(path) }))).toBe(values(open(path)).length);
+  });
+
+  test('leaves the lock free after a long turn, for longer than another process takes to look', async () => {
+    const file = SharedFile.of(open(tempFile()));
+    const [ended, began] = await Promise.all([
+      file.inTurn(() => sleep(110).then(() => performance.now())),
+      file.inTurn(async () => performance.now()),
+    ]);
+    expect(began - ended).toBeGreaterThan(1.5);
   });
 
   test('waits for another process without blocking, and goes on when it dies', async () => {

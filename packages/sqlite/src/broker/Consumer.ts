@@ -42,8 +42,8 @@ export class Consumer {
         if (acked || this.ended) return;
         acked = true;
         this.#unacked--;
-        this.acks.push(row.seq);
-        this.wake();
+        // Fewer acks wait for the next poll or send, and share its commit.
+        if (this.acks.push(row.seq) >= this.request.window / 2) this.wake();
       },
     });
   }

@@ -5,7 +5,7 @@ import type { Consumer } from './Consumer';
 import { type ClaimedRow, type Tables, TICK_MS } from './Tables';
 
 /** Other processes are seen by polling: often just after a delivery, and seldom when idle. */
-const POLL_MS = { busy: 2, idle: 40 };
+const POLL_MS = { busy: 2, idle: 80 };
 const MAX_JOBS_PER_COMMIT = 256;
 const MAX_BYTES_PER_COMMIT = 8 * 1024 * 1024;
 
@@ -151,13 +151,14 @@ export class Exchange {
   #consumersHaveWork(changed: boolean): boolean {
     if (this.consumers.size === 0) return false;
     if (this.#untilBeat() <= 0) return true;
+    for (const { acks } of this.consumers) if (acks.length > 0) return true;
     const version = this.tables.dataVersion();
     if (changed || version !== this.#seenVersion) {
       this.#seenVersion = version;
       this.#nextDueAt = Number.POSITIVE_INFINITY;
-      for (const { acks, member, room, topic, ended } of this.consumers) {
+      for (const { member, room, topic, ended } of this.consumers) {
         if (ended) continue;
-        if (acks.length > 0 || this.tables.claimable(member, Math.min(room, 1)).length > 0) return true;
+        if (this.tables.claimable(member, Math.min(room, 1)).length > 0) return true;
         this.#nextDueAt = Math.min(this.#nextDueAt, this.tables.nextDue(topic));
       }
     }
