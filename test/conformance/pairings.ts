@@ -13,7 +13,7 @@ export interface Part {
 
 export const BROKERS = {
   embedded: { lacks: ['broker-half-messages', 'broker-restart', 'broker-wipe', 'broker-proxy'], leaseMs: 3000 },
-  rabbitmq: { service: 'rabbitmq', lacks: ['broker-half-messages'], leaseMs: 10_000 },
+  rabbitmq: { service: 'rabbitmq', lacks: ['broker-half-messages'], leaseMs: 9000 },
 } satisfies Record<string, Part>;
 
 export const STORES = {

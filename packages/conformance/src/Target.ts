@@ -43,6 +43,6 @@ export interface Target {
   leaveOut?: readonly Need[];
   /** The longest lease or session timeout of the broker and the store, which some cases outlast. Default: 30s. */
   longestLeaseMs?: number;
-  /** How many cases run at once, besides the few that only wait. Default: 4. */
+  /** How many busy cases run at once, beside about as many that mostly wait. Default: 3. */
   concurrency?: number;
 }

@@ -4,7 +4,7 @@ import { type Disruption, Outage, type OutageSeat } from '../harness/Outage';
 import type { Need } from '../needs';
 import type { ServerControl, Target } from '../Target';
 
-const DEFAULT_CONCURRENCY = 4;
+const DEFAULT_CONCURRENCY = 3;
 
 function restart(server: ServerControl | undefined, wiping: boolean): Disruption {
   return {
@@ -36,14 +36,17 @@ export async function schedule(
     { members: needing('broker-restart'), disruption: restart(target.brokerServer, false) },
     { members: needing('broker-wipe'), disruption: restart(target.brokerServer, true) },
   ];
+  const proxied = [needing('broker-proxy'), needing('store-proxy')];
+  // Only a store's connections are scarce, so cases that have none and mostly wait can all start at once.
+  const idle = take(({ schedule, needs }) => schedule === 'early' && (!target.store || needs.includes('storeless')));
+  // The last of these take longest.
+  const early = take(({ schedule }) => schedule === 'early').toReversed();
+  const concurrency = target.concurrency ?? DEFAULT_CONCURRENCY;
   await Promise.all([
-    runAll(needing('broker-proxy'), 1),
-    runAll(needing('store-proxy'), 1),
-    runAll(
-      take(({ schedule }) => schedule === 'early'),
-      cases.length,
-    ),
-    runAll([...waiting], target.concurrency ?? DEFAULT_CONCURRENCY),
+    ...proxied.map((some) => runAll(some, 1)),
+    runAll(idle, idle.length),
+    runAll(early, concurrency + 1),
+    runAll([...waiting], concurrency),
   ]);
   for (const { members, disruption } of outages) {
     if (members.length === 0) continue;
