@@ -4,7 +4,8 @@ import { join } from 'node:path';
 import type { FaultProxy, ServerControl, Source } from '@commitbus/conformance';
 import { describeConformance, type SuiteTarget } from '@commitbus/conformance/vitest';
 import { startFaultProxy, startService } from '../services';
-import { BROKERS, FULL_MATRIX, PAIRINGS, type Pairing, type Part, STORES } from './pairings';
+import { BROKERS, FULL_MATRIX, PAIRINGS, type Pairing, STORES } from './pairings';
+import type { Part } from './parts/Part';
 
 interface Running {
   source: Source<never>;
@@ -13,7 +14,7 @@ interface Running {
   dispose(): Promise<void>;
 }
 
-async function start({ service: name, settings }: Part): Promise<Running> {
+async function start({ service: name, options }: Part): Promise<Running> {
   if (!name) {
     const folder = await mkdtemp(join(tmpdir(), 'commitbus-pairing-'));
     return {
@@ -21,7 +22,7 @@ async function start({ service: name, settings }: Part): Promise<Running> {
       dispose: () => rm(folder, { recursive: true, force: true }),
     };
   }
-  const service = await startService(name, { settings });
+  const service = await startService(name, options);
   return {
     source: service.url,
     server: service.external ? undefined : service,

@@ -1,29 +1,17 @@
 import type { Need } from '@commitbus/conformance';
-import type { ServiceName, Settings } from '../services';
+import { activemq } from './parts/activemq';
+import { embedded } from './parts/embedded';
+import { kafka } from './parts/kafka';
+import { mysql } from './parts/mysql';
+import { none } from './parts/none';
+import { postgres } from './parts/postgres';
+import { rabbitmq } from './parts/rabbitmq';
+import { redis } from './parts/redis';
+import { rocketmq } from './parts/rocketmq';
+import { sqlite } from './parts/sqlite';
 
-export interface Part {
-  /** Absent for what needs no server. */
-  service?: ServiceName;
-  settings?: Settings;
-  /** Exactly the needs that it cannot meet, whatever it is paired with. */
-  lacks: Need[];
-  /** Its longest lease or session timeout. */
-  leaseMs: number;
-}
-
-export const BROKERS = {
-  embedded: { lacks: ['broker-half-messages', 'broker-restart', 'broker-wipe', 'broker-proxy'], leaseMs: 3000 },
-  rabbitmq: { service: 'rabbitmq', lacks: ['broker-half-messages'], leaseMs: 9000 },
-} satisfies Record<string, Part>;
-
-export const STORES = {
-  none: {
-    lacks: ['store', 'ledger', 'join', 'savepoints', 'concurrent-transactions', 'store-restart', 'store-proxy'],
-    leaseMs: 0,
-  },
-  sqlite: { lacks: ['concurrent-transactions', 'store-restart', 'store-proxy'], leaseMs: 6000 },
-  postgres: { service: 'postgres', lacks: [], leaseMs: 6000 },
-} satisfies Record<string, Part>;
+export const BROKERS = { embedded, rabbitmq, activemq, kafka, rocketmq };
+export const STORES = { none, sqlite, postgres, mysql, redis };
 
 export interface Pairing {
   broker: keyof typeof BROKERS;
@@ -40,9 +28,17 @@ export const PAIRINGS: Pairing[] = [
   { broker: 'embedded', store: 'sqlite', leaveOut: ['storeless'] },
   { broker: 'embedded', store: 'none', leaveOut: [] },
   { broker: 'embedded', store: 'postgres', leaveOut: ['storeless'] },
+  { broker: 'embedded', store: 'mysql', leaveOut: ['storeless'] },
+  { broker: 'embedded', store: 'redis', leaveOut: ['storeless'] },
   { broker: 'rabbitmq', store: 'postgres', leaveOut: ['storeless', ...STORE_FAULTS] },
   { broker: 'rabbitmq', store: 'sqlite', leaveOut: ['storeless', ...BROKER_FAULTS] },
   { broker: 'rabbitmq', store: 'none', leaveOut: [] },
+  { broker: 'activemq', store: 'postgres', leaveOut: ['storeless', ...STORE_FAULTS] },
+  { broker: 'activemq', store: 'none', leaveOut: [] },
+  { broker: 'kafka', store: 'postgres', leaveOut: ['storeless', ...STORE_FAULTS] },
+  { broker: 'kafka', store: 'none', leaveOut: [] },
+  { broker: 'rocketmq', store: 'postgres', leaveOut: ['storeless', ...STORE_FAULTS] },
+  { broker: 'rocketmq', store: 'none', leaveOut: [] },
 ];
 
 /** Every broker with every store, and nothing left out. */

@@ -2,7 +2,13 @@ import { onTestFinished, test } from 'vitest';
 import { startService } from '../services';
 import { expectBalanced, runShop, SHOP_TIMEOUT_MS } from './runShop';
 
-const PAIRS = [['rabbitmq', 'postgres']] as const;
+const PAIRS = [
+  ['rabbitmq', 'postgres'],
+  ['activemq', 'postgres'],
+  ['kafka', 'postgres'],
+  ['rocketmq', 'postgres'],
+  ['rabbitmq', 'mysql'],
+] as const;
 
 test.each(PAIRS)(
   'balances its books on %s and %s, and again on what the first run left',

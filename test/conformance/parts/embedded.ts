@@ -1,0 +1,6 @@
+import type { Part } from './Part';
+
+export const embedded: Part = {
+  lacks: ['broker-half-messages', 'broker-restart', 'broker-wipe', 'broker-proxy'],
+  leaseMs: 3000,
+};

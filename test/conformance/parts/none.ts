@@ -1,0 +1,6 @@
+import type { Part } from './Part';
+
+export const none: Part = {
+  lacks: ['store', 'ledger', 'join', 'savepoints', 'concurrent-transactions', 'store-restart', 'store-proxy'],
+  leaseMs: 0,
+};

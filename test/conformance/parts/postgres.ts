@@ -1,0 +1,3 @@
+import type { Part } from './Part';
+
+export const postgres: Part = { service: 'postgres', lacks: [], leaseMs: 6000 };

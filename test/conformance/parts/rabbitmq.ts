@@ -1,0 +1,3 @@
+import type { Part } from './Part';
+
+export const rabbitmq: Part = { service: 'rabbitmq', lacks: ['broker-half-messages'], leaseMs: 9000 };

@@ -1,0 +1,3 @@
+import type { Part } from './Part';
+
+export const rocketmq: Part = { service: 'rocketmq', options: { proxied: true }, lacks: [], leaseMs: 10_000 };
