@@ -2,9 +2,10 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { runConformance } from '@commitbus/conformance';
+import { interceptBroker } from '@commitbus/core';
 import { createBroker, createStore } from '@commitbus/sqlite';
 import { afterAll, describe, expect, it } from 'vitest';
-import { interceptBroker, withhold } from '../src/harness/interceptBroker';
+import { withhold } from '../src/harness/withhold';
 
 const folder = mkdtempSync(join(tmpdir(), 'commitbus-sabotage-'));
 afterAll(() => rmSync(folder, { recursive: true, force: true }));

@@ -10,6 +10,7 @@ export type * from './api/Transaction';
 export type * from './api/TransactionalProducer';
 // For authors of adapters and stores.
 export type * from './broker/Broker';
+export { type Interception, interceptBroker } from './broker/interceptBroker';
 export { physicalName } from './broker/physicalName';
 export { checkOptions, type OptionRule, quote, suggest } from './config/checks';
 export { loadBroker, loadStore } from './config/loadPlugin';
@@ -20,6 +21,7 @@ export { CommitbusError, type ErrorCode, hasCode } from './errors/CommitbusError
 export { asCommitbusError, describeError } from './errors/describeError';
 export { PermanentError } from './errors/PermanentError';
 export { PublishError, type PublishOutcome } from './errors/PublishError';
+export { type LocalWork, type LocalWorkOptions, localWork } from './half/localWork';
 export { type Envelope, SHARD_COUNT, stableHash } from './message/Envelope';
 export { limits } from './message/limits';
 export { allOf, andThen, type MaybePromise } from './runtime/andThen';

@@ -1,9 +1,9 @@
 import { type Bus, limits, type OutgoingMessage, PublishError, type Transaction, type Untyped } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, failureOf, refused, same } from '../harness/checks';
-import { withhold } from '../harness/interceptBroker';
 import { item, numbered, outageError, QUICK_RETRY, range } from '../harness/samples';
 import { send } from '../harness/send';
+import { withhold } from '../harness/withhold';
 
 /** Runs `work` in a transaction that then throws. */
 export async function rollBack(bus: Bus, work: (tx: Transaction<Untyped>) => Promise<unknown>): Promise<void> {

@@ -1,7 +1,6 @@
-import { limits, PermanentError } from '@commitbus/core';
+import { type Interception, limits, PermanentError } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, same } from '../harness/checks';
-import type { Interception } from '../harness/interceptBroker';
 import { keyedIds, numbered, QUICK_RETRY } from '../harness/samples';
 import { send } from '../harness/send';
 

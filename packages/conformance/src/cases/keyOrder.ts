@@ -1,12 +1,20 @@
 import { setImmediate as turn } from 'node:timers/promises';
-import { type Bus, CommitbusError, chunk, groupBy, type Message, PermanentError } from '@commitbus/core';
+import {
+  type Bus,
+  CommitbusError,
+  chunk,
+  groupBy,
+  type Interception,
+  type Message,
+  PermanentError,
+} from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, inKeyOrder, same, show } from '../harness/checks';
-import { type Interception, withhold } from '../harness/interceptBroker';
 import { receive } from '../harness/Probe';
 import type { Scene } from '../harness/Scene';
 import { ENDLESS_RETRY, keyedIds, numbered, outageError, range } from '../harness/samples';
 import { send } from '../harness/send';
+import { withhold } from '../harness/withhold';
 import type { WorkerEvent } from '../worker/protocol';
 
 const ordered = true;

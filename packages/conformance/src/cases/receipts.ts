@@ -1,10 +1,10 @@
 import { type Bus, PermanentError } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, same } from '../harness/checks';
-import { withhold } from '../harness/interceptBroker';
 import type { Scene } from '../harness/Scene';
 import { numbered } from '../harness/samples';
 import { send } from '../harness/send';
+import { withhold } from '../harness/withhold';
 
 const CONFIRMED = { result: undefined };
 

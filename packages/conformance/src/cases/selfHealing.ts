@@ -1,8 +1,7 @@
-import { type BrokerContext, type ConsumeRequest, describeError } from '@commitbus/core';
+import { type BrokerContext, type ConsumeRequest, describeError, type Interception } from '@commitbus/core';
 import type { Check } from '../Case';
 import type { Book } from '../harness/Book';
 import { ensure, same } from '../harness/checks';
-import type { Interception } from '../harness/interceptBroker';
 import { receive } from '../harness/Probe';
 import type { Scene } from '../harness/Scene';
 import { numbered, outageError, QUICK_RETRY } from '../harness/samples';

@@ -9,6 +9,8 @@ import {
   createBus,
   type DeadLetterFilter,
   describeError,
+  type Interception,
+  interceptBroker,
   type MessageRecord,
   type Store,
   type StoreConnection,
@@ -24,7 +26,6 @@ import { Book } from './Book';
 import { ensure } from './checks';
 import { connectPlainly, Footprint } from './Footprint';
 import { type Gate, gate } from './gate';
-import { type Interception, interceptBroker } from './interceptBroker';
 import { loadParts, type PartSources, type Parts } from './loadParts';
 import type { OutageSeat } from './Outage';
 import { Probe, type ProbeHandler } from './Probe';

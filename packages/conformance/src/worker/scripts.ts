@@ -1,6 +1,5 @@
 import { setTimeout as sleep, setImmediate as turn } from 'node:timers/promises';
-import type { Bus, BusOptions, SubscribeOptions, Transaction, Untyped } from '@commitbus/core';
-import type { Interception } from '../harness/interceptBroker';
+import type { Bus, BusOptions, Interception, SubscribeOptions, Transaction, Untyped } from '@commitbus/core';
 import { ENDLESS_RETRY, outageError } from '../harness/samples';
 import { send } from '../harness/send';
 import { report } from './protocol';

@@ -38,6 +38,7 @@ export type ErrorCode =
   | 'CHECK_FAILED'
   | 'BROKEN_CHECK'
   | 'NO_RECEIPT'
+  | 'NOT_IDLE'
   | 'INTERNAL';
 
 const RETRYABLE: ReadonlySet<ErrorCode> = new Set([

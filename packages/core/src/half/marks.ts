@@ -1,3 +1,5 @@
+import type { RecordState } from '../api/Operations';
+import { Attempt } from '../consumer/Attempt';
 import { laneOf } from '../message/Envelope';
 import type { InboxWork } from '../store/InboxStore';
 import type { StoreConnection } from '../store/Store';
@@ -14,7 +16,7 @@ export async function markOnce<Db>(
   store: StoreConnection<Db>,
   { group, topic }: Mark,
   ids: string[],
-  limits: { timeoutMs: number; signal: AbortSignal },
+  timeoutMs: number,
   work: InboxWork<Db>,
 ): Promise<boolean> {
   const envelopes = ids.map((id) => ({
@@ -24,9 +26,20 @@ export async function markOnce<Db>(
     headers: {},
     body: new Uint8Array(),
   }));
-  return store.inbox.handle({ group, topic, ordered: false }, envelopes, limits, work);
+  const attempt = new Attempt(timeoutMs);
+  attempt.awaitStore();
+  try {
+    return await store.inbox.handle({ group, topic, ordered: false }, envelopes, attempt, async (transaction) => {
+      attempt.startHandler();
+      await work(transaction);
+      attempt.awaitStore();
+    });
+  } finally {
+    attempt.end();
+  }
 }
 
-export async function isMarked(store: StoreConnection, mark: Mark, id: string): Promise<boolean> {
-  return (await store.records.count({ ...mark, stage: 'inbox', id })) > 0;
+export async function markState(store: StoreConnection, mark: Mark, id: string): Promise<RecordState | undefined> {
+  const [record] = await store.records.list({ ...mark, stage: 'inbox', id }, { limit: 1, offset: 0 });
+  return record?.state;
 }

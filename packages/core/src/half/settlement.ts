@@ -1,11 +1,11 @@
-import { Attempt } from '../consumer/Attempt';
 import type { Envelope } from '../message/Envelope';
 import { HEADER } from '../message/wire';
 import type { StoreSide } from '../StoreSide';
 import type { HeldRef } from '../store/HeldStore';
-import { isMarked, markOnce } from './marks';
+import { markOnce, markState } from './marks';
 
 const ROLLED_BACK = 'commitbus:rolled-back';
+const REMOVAL_TIMEOUT_MS = 10_000;
 
 export function preparedRef({ topic, id }: Envelope): HeldRef {
   return { kind: 'prepared', topic, id };
@@ -22,27 +22,16 @@ export function commitPrepared(side: StoreSide, envelope: Envelope, regardless =
 
 /** Rolls back on another's word, leaving a mark by which a surviving sender can tell. Gives whether it was prepared. */
 export async function rollBackPrepared({ store }: StoreSide, envelope: Envelope): Promise<boolean> {
-  const attempt = new Attempt(10_000);
+  const mark = { group: ROLLED_BACK, topic: envelope.topic } as const;
   let removed = false;
-  attempt.awaitStore();
-  try {
-    await markOnce(
-      store,
-      { group: ROLLED_BACK, topic: envelope.topic },
-      [preparationOf(envelope)],
-      attempt,
-      async (transaction) => {
-        removed = await transaction.remove(preparedRef(envelope));
-      },
-    );
-    return removed;
-  } finally {
-    attempt.end();
-  }
+  await markOnce(store, mark, [preparationOf(envelope)], REMOVAL_TIMEOUT_MS, async (transaction) => {
+    removed = await transaction.remove(preparedRef(envelope));
+  });
+  return removed;
 }
 
-export function wasRolledBack({ store }: StoreSide, envelope: Envelope): Promise<boolean> {
-  return isMarked(store, { group: ROLLED_BACK, topic: envelope.topic }, preparationOf(envelope));
+export async function wasRolledBack({ store }: StoreSide, envelope: Envelope): Promise<boolean> {
+  return (await markState(store, { group: ROLLED_BACK, topic: envelope.topic }, preparationOf(envelope))) !== undefined;
 }
 
 function preparationOf({ id, headers }: Envelope): string {

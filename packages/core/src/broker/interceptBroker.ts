@@ -7,7 +7,7 @@ import type {
   ConsumeRequest,
   OutgoingMessage,
   SendResult,
-} from '@commitbus/core';
+} from './Broker';
 
 export interface Interception {
   /** Called before each connect, which it fails by throwing. */
@@ -16,9 +16,11 @@ export interface Interception {
   send?(messages: OutgoingMessage[], next: BrokerConnection['send']): Promise<SendResult[]>;
   /** Gives the request that the broker gets. */
   consume?(request: ConsumeRequest): ConsumeRequest;
+  /** Gets the request that `consume` gave, when its consumer is closed. */
+  closing?(request: ConsumeRequest): void;
 }
 
-/** The real broker, with hooks to watch or disturb what passes. */
+/** For tests: the real broker, with hooks to watch or disturb what passes. */
 export function interceptBroker(broker: Broker, hooks: Interception): Broker {
   return {
     name: broker.name,
@@ -35,32 +37,20 @@ export function interceptBroker(broker: Broker, hooks: Interception): Broker {
         },
         send: (messages) => hooks.send?.(messages, send) ?? send(messages),
         sendAtomic: inner.sendAtomic?.bind(inner),
-        consume: (request) => inner.consume(hooks.consume?.(request) ?? request),
+        async consume(original) {
+          const request = hooks.consume?.(original) ?? original;
+          const consumer = await inner.consume(request);
+          return {
+            close() {
+              hooks.closing?.(request);
+              return consumer.close();
+            },
+          };
+        },
         halfMessages: inner.halfMessages?.bind(inner),
         remove: (topic, groups) => inner.remove(topic, groups),
         close: () => inner.close(),
       };
-    },
-  };
-}
-
-/**
- * Keeps from the broker each message for which `answer` gives a result, which may be a false confirmation. As the
- * contract demands, the later messages of its key in that send share its fate.
- */
-export function withhold(answer: (message: OutgoingMessage) => { result: SendResult } | undefined): Interception {
-  return {
-    async send(messages, next) {
-      const byKey = new Map<string, { result: SendResult }>();
-      const answers = messages.map((message) => {
-        const lane = message.key === undefined ? undefined : `${message.topic.name} ${message.key}`;
-        const given = (lane && byKey.get(lane)) || answer(message);
-        if (lane && given) byKey.set(lane, given);
-        return given;
-      });
-      const passed = messages.filter((_, index) => !answers[index]);
-      const results = passed.length > 0 ? (await next(passed)).toReversed() : [];
-      return answers.map((given) => (given ? given.result : results.pop()));
     },
   };
 }

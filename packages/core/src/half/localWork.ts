@@ -1,0 +1,76 @@
+import type { Untyped } from '../api/Bus';
+import type { Duration, Message } from '../api/Message';
+import type { Verdict } from '../api/TransactionalProducer';
+import { checkFunction, checkOptions } from '../config/checks';
+import { loadStore } from '../config/loadPlugin';
+import { parseDuration, parseTimeout } from '../config/time';
+import { pruner } from '../consumer/pruner';
+import { storable } from '../message/fields';
+import type { Store } from '../store/Store';
+import { type Mark, markOnce, markState } from './marks';
+
+export interface LocalWorkOptions {
+  /** For one run of the work. Default: 30s. */
+  timeout?: Duration;
+  /** How long each outcome is remembered. It must outlast every check. Default: 30d. */
+  retention?: Duration;
+  migrate?: boolean;
+}
+
+/** Local work and a check that cannot race it. */
+export interface LocalWork<Db> {
+  /** Makes the work for `send`. It runs in one transaction, unless this id's outcome is decided already. */
+  run<T>(work: (db: Db, message: Message<T>) => unknown): (message: Message<T>) => Promise<Verdict>;
+  /** Answers `commit` if the work committed; otherwise makes sure that it never will, and answers `rollback`. */
+  check(message: Pick<Message, 'id' | 'topic'>): Promise<Verdict>;
+  close(): Promise<void>;
+}
+
+/**
+ * For half messages whose local work is in this database. The work and the check each try to write one marker for the
+ * message, so exactly one wins. The work writes a second with it, which says that it was the winner.
+ */
+export async function localWork<Db = Untyped>(
+  source: Store<Db, never> | string,
+  options: LocalWorkOptions = {},
+): Promise<LocalWork<Db>> {
+  const rules = { timeout: 'any', retention: 'any', migrate: 'boolean' } as const;
+  const { timeout = '30s', retention = '30d', migrate = true } = checkOptions('localWork', options, rules);
+  const timeoutMs = parseTimeout('timeout', timeout);
+  const retentionMs = parseDuration('retention', retention);
+  const loaded = (await loadStore(source as Store)) as Store<Db>;
+  const store = await loaded.open({ busName: 'commitbus.local-work', migrate });
+  // An outage shows in the work and in the checks.
+  const pruning = pruner(store.inbox, retentionMs, () => {});
+  pruning.wakeIn(100);
+
+  const markOf = (topic: string): Mark => ({ group: 'commitbus:local-work', topic });
+  const decided = (id: string): string => storable(`decided ${id}`);
+  const committed = (id: string): string => storable(`committed ${id}`);
+  const earlierVerdict = async ({ topic, id }: Pick<Message, 'id' | 'topic'>): Promise<Verdict> => {
+    const state = await markState(store, markOf(topic), committed(id));
+    // Work that was partly applied is for an operator to judge.
+    return state === undefined ? 'rollback' : state === 'done' ? 'commit' : 'unknown';
+  };
+
+  return {
+    run(work) {
+      checkFunction('The argument of run()', work);
+      return async (message) => {
+        const ids = [committed(message.id), decided(message.id)];
+        const ran = await markOnce(store, markOf(message.topic), ids, timeoutMs, async ({ db }) => {
+          await work(db, message);
+        });
+        return ran ? 'commit' : earlierVerdict(message);
+      };
+    },
+    async check(message) {
+      const won = await markOnce(store, markOf(message.topic), [decided(message.id)], timeoutMs, async () => {});
+      return won ? 'rollback' : earlierVerdict(message);
+    },
+    async close() {
+      void pruning.stop();
+      await store.close();
+    },
+  };
+}

@@ -1,0 +1,1 @@
+export { createTestBus, type TestBus, type TestBusOptions } from './createTestBus';
