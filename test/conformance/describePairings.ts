@@ -51,7 +51,6 @@ async function targetOf(pairing: Pairing): Promise<SuiteTarget> {
 
 /** The pairings of one broker that need a server or, for `npm test`, those that need none. */
 export function describePairings(broker: Pairing['broker'], { servers } = { servers: true }): void {
-  // biome-ignore lint/suspicious/noUndeclaredEnvVars: no turbo task reads it
   for (const pairing of process.env.COMMITBUS_FULL_MATRIX === '1' ? FULL_MATRIX : PAIRINGS) {
     const parts: Part[] = [BROKERS[pairing.broker], STORES[pairing.store]];
     if (pairing.broker !== broker || parts.some(({ service }) => service) !== servers) continue;
