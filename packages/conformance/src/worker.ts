@@ -1,8 +1,7 @@
 // The entry of the suite's child processes. It sets no global error handler, so an escaped error ends it.
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { type Bus, createBus, type Store } from '@commitbus/core';
-import { interceptBroker } from './harness/interceptBroker';
+import { type Bus, createBus, interceptBroker, type Store } from '@commitbus/core';
 import { loadParts } from './harness/loadParts';
 import { report, type WorkerPlan } from './worker/protocol';
 import { type ScriptName, type Stage, scripts } from './worker/scripts';

@@ -3,7 +3,7 @@ import type { RelayPass } from './api/Bus';
 import type { BusOptions } from './api/BusOptions';
 import type { BatchOptions, SubscribeOptions, Subscription } from './api/IdempotentConsumer';
 import type { Duration } from './api/Message';
-import type { BusStatus } from './api/Operations';
+import type { BusStatus, Health } from './api/Operations';
 import type { Topic } from './api/Topic';
 import type { HalfMessageOptions, HalfMessages } from './api/TransactionalProducer';
 import { type BrokerLink, closedError } from './broker/BrokerLink';
@@ -160,6 +160,20 @@ export class BusRuntime {
       store: storeName === undefined ? undefined : { name: storeName },
       subscriptions: [...this.#consumers].map(({ status }) => status),
     };
+  }
+
+  async health(options: { stalledAfter?: Duration }): Promise<Health> {
+    const { link, side } = this.#parts;
+    const { stalledAfter = '1m' } = checkOptions('health', options, { stalledAfter: 'any' });
+    const stalledMs = parseDuration('stalledAfter', stalledAfter);
+    if (this.#closing) return { healthy: false, problems: [closedError().message] };
+    const found = [
+      link?.error?.message,
+      await side?.problem(stalledMs),
+      ...[...this.#consumers].map((consumer) => consumer.problem(stalledMs)),
+    ];
+    const problems = found.filter((problem) => problem !== undefined);
+    return { healthy: problems.length === 0, problems };
   }
 
   async close(options: { timeout?: Duration }): Promise<void> {

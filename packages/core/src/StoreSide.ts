@@ -2,6 +2,7 @@ import type { RelayPass } from './api/Bus';
 import type { BrokerLink } from './broker/BrokerLink';
 import { pruner } from './consumer/pruner';
 import { Turns } from './consumer/Turns';
+import { describeError } from './errors/describeError';
 import { Outbox } from './producer/Outbox';
 import { Receipts } from './receipts/Receipts';
 import { Dispatch, type DispatchParts } from './relay/Dispatch';
@@ -58,6 +59,19 @@ export class StoreSide {
   async relayOnce(limit: number, timeoutMs: number): Promise<RelayPass> {
     if (this.#dispatch) return this.#dispatch.pass(timeoutMs);
     return relayOnce(this.#relayParts as DispatchParts, limit, timeoutMs);
+  }
+
+  /** A backlog is no problem while it moves. */
+  async problem(stalledMs: number): Promise<string | undefined> {
+    const shards = this.#dispatch?.shards.active ?? [];
+    try {
+      const [oldest] = await this.store.outbox.read({ shards, skipLanes: [], skipTopics: [], limit: 1, maxBytes: 1 });
+      const quietMs = performance.now() - (this.#dispatch?.relay.sentAt ?? 0);
+      if (!oldest || Math.min(oldest.ageMs, quietMs) <= stalledMs) return undefined;
+      return `The relay has sent nothing for ${Math.round(quietMs)} ms, while topic '${oldest.envelope.topic}' has a backlog`;
+    } catch (error) {
+      return describeError(error);
+    }
   }
 
   /** Stops all work. The store itself stays open. */

@@ -83,6 +83,7 @@ function publicFace(runtime: BusRuntime, { side }: BusParts): Bus {
     records: records(sideFor),
     relayOnce: (options = {}) => runtime.track(() => runtime.relayOnce(options)),
     status: () => runtime.status(),
+    health: (options = {}) => runtime.health(options),
     close: (options = {}) => runtime.close(options),
   };
 }

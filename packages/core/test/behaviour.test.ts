@@ -166,3 +166,19 @@ test('an error from another copy of the package is still a CommitbusError', () =
   expect(new CommitbusError('CLOSED', '') instanceof PermanentError).toBe(false);
   expect(new PermanentError('') instanceof PermanentError).toBe(true);
 });
+
+test('health goes by progress: a stuck outbox or group is a problem, until it moves', async () => {
+  const bus = await openBus();
+  const problems = async () => (await bus.health({ stalledAfter: 50 })).problems;
+  await bus.publish('t', 'later', { delay: '1h' });
+  expect(await bus.health()).toEqual({ healthy: true, problems: [] });
+  await bus.publish('t', 'unheard');
+  await eventually(problems).toEqual([expect.stringMatching(/relay has sent nothing.*'t'/)]);
+  const release = gate();
+  await bus.subscribe('t', { group: 'g', transaction: false }, () => release.opened);
+  await eventually(problems).toEqual([expect.stringMatching(/'g'.*finished none/)]);
+  release.open();
+  await eventually(problems).toEqual([]);
+  await bus.close();
+  expect((await bus.health()).healthy).toBe(false);
+});

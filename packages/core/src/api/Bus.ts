@@ -1,11 +1,15 @@
 import type { IdempotentConsumer } from './IdempotentConsumer';
 import type { Duration } from './Message';
-import type { BusStatus, DeadLetters, Records } from './Operations';
+import type { BusStatus, DeadLetters, Health, Records } from './Operations';
 import type { DelayedMessages, Publisher, Transaction } from './Transaction';
 import type { TransactionalProducer } from './TransactionalProducer';
 
 interface Lifecycle {
   status(): Promise<BusStatus>;
+  /** Whether this process is connected and getting on with its work. It is cheap, and never rejects for an outage. */
+  health(options?: {
+    /** How long waiting work may see no progress. Default: 1m. */ stalledAfter?: Duration;
+  }): Promise<Health>;
   /** Drains for up to `timeout` (10s), then lets the process exit. Never ends a pool that it was lent. */
   close(options?: { timeout?: Duration }): Promise<void>;
 }

@@ -78,6 +78,18 @@ export interface SubscriptionStatus {
   inFlight: number;
 }
 
+/** A server setting that an operator should know of. A `danger` can break a promise. */
+export interface Finding {
+  severity: 'danger' | 'note';
+  message: string;
+}
+
+export interface Health {
+  healthy: boolean;
+  /** Why not, a sentence each. */
+  problems: string[];
+}
+
 /** The counts cover every process of this bus name, and are 0 with no store. The rest is this process. */
 export interface BusStatus {
   /** Absent with no broker. */

@@ -1,3 +1,4 @@
+import type { Finding } from '../api/Operations';
 import type { CommitbusError } from '../errors/CommitbusError';
 
 /**
@@ -93,6 +94,8 @@ export interface BrokerConnection {
   /** Resolves once the group is sure to get every message sent from now on. */
   consume(request: ConsumeRequest): Promise<BrokerConsumer>;
   halfMessages?(topic: BrokerTopic, check: BrokerCheck): Promise<BrokerHalfMessages>;
+  /** Names the server's settings that endanger a promise, as far as a client can see them. */
+  diagnose?(): Promise<Finding[]>;
   /** Deletes what was created for the topic and these groups. Rejects, naming what is left. */
   remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void>;
   /**

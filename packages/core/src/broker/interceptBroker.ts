@@ -48,6 +48,7 @@ export function interceptBroker(broker: Broker, hooks: Interception): Broker {
           };
         },
         halfMessages: inner.halfMessages?.bind(inner),
+        diagnose: inner.diagnose?.bind(inner),
         remove: (topic, groups) => inner.remove(topic, groups),
         close: () => inner.close(),
       };

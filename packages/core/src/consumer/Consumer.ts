@@ -42,6 +42,7 @@ export class Consumer {
   readonly #feed: ParkedFeed | undefined;
   readonly #receiptSends = new Pending();
   readonly #leaveGroup: () => void;
+  #progressAt = 0;
   #closing: Promise<void> | undefined;
 
   constructor(settings: ConsumerSettings, handler: UserHandler, parts: ConsumerParts) {
@@ -89,6 +90,15 @@ export class Consumer {
     };
   }
 
+  problem(stalledMs: number): string | undefined {
+    const { topic, group, active, inFlight } = this.status;
+    const subject = `Group '${group}' of topic '${topic}'`;
+    const quietMs = Math.round(performance.now() - Math.max(this.#progressAt, this.#dispatcher.busySince));
+    if (!active) return `${subject} is not attached to the broker`;
+    const stalled = inFlight > 0 && quietMs > stalledMs;
+    return stalled ? `${subject} has finished none of its ${inFlight} messages for ${quietMs} ms` : undefined;
+  }
+
   attached(outageIsFine: boolean): Promise<void> {
     return this.#attachment.attached(outageIsFine);
   }
@@ -118,7 +128,9 @@ export class Consumer {
     });
     await processBatch(wanted, this.#strategy, (job, fault) => this.#outcomes.postpone(job, fault));
     for (const job of jobs) {
-      if (job.retryInMs === undefined) this.#feed?.ended(job);
+      if (job.retryInMs !== undefined) continue;
+      this.#progressAt = performance.now();
+      this.#feed?.ended(job);
     }
   }
 }

@@ -17,6 +17,8 @@ interface Lane<T> {
 export class Dispatcher<T extends Task> {
   /** Tasks that are waiting or running. */
   size = 0;
+  /** When `size` last rose from 0. */
+  busySince = 0;
   readonly #concurrency: number;
   readonly #batchSize: number;
   readonly #process: (tasks: T[]) => Promise<void>;
@@ -37,7 +39,7 @@ export class Dispatcher<T extends Task> {
 
   add(task: T): void {
     if (this.#stopped) return;
-    this.size++;
+    if (this.size++ === 0) this.busySince = performance.now();
     const known = task.lane === undefined ? undefined : this.#lanes.get(task.lane);
     const lane = known ?? { id: task.lane, tasks: new Queue<T>() };
     lane.tasks.push(task);

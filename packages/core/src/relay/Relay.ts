@@ -43,6 +43,8 @@ interface Landing {
 export class Relay {
   sent = 0;
   failed = 0;
+  /** When the last confirmations came. */
+  sentAt = performance.now();
   /** How many more rows it may read. */
   budget = Number.POSITIVE_INFINITY;
   readonly #parts: RelayParts;
@@ -146,7 +148,10 @@ export class Relay {
     const { outbox } = this.#parts;
     // Both lists are cut at one moment, so no lane is let go before its confirmed rows are deleted.
     const [confirmed, landings] = [[...this.#confirmed], [...this.#landings]];
-    if (confirmed.length > 0) await outbox.delete(confirmed);
+    if (confirmed.length > 0) {
+      await outbox.delete(confirmed);
+      this.sentAt = performance.now();
+    }
     this.#confirmed.splice(0, confirmed.length);
     const failures = landings.filter(({ error }) => error && (this.#parts.link.connection || isFinal(error)));
     for (const [text, alike] of groupBy(failures, ({ error }) => `${error?.code}: ${describeError(error)}`)) {

@@ -1,3 +1,4 @@
+import type { Finding } from '../api/Operations';
 import type { Envelope } from '../message/Envelope';
 import type { MaybePromise } from '../runtime/andThen';
 import type { HeldKind, HeldRef, HeldStore } from './HeldStore';
@@ -48,6 +49,10 @@ export interface StoreConnection<Db = unknown, Handle = unknown> {
   peek(shards: number[], horizonMs: number): Promise<Due[]>;
   /** A best-effort way to wake other processes sooner than their next `peek`. */
   readonly signals?: StoreSignals;
+  /** Every bus name that has a record or a lease in this database. */
+  busNames(): Promise<string[]>;
+  /** Names the server's settings that endanger a promise. */
+  diagnose?(): Promise<Finding[]>;
   /** Deletes everything under this bus name. */
   erase(): Promise<void>;
   /** Never rejects or waits for long, and never ends a pool that it was lent. */

@@ -1,0 +1,44 @@
+import { type Bus, type BusOptions, createBus, type MaybePromise, type Store, type Untyped } from '@commitbus/core';
+import { type DynamicModule, type FactoryProvider, Logger } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { BUS } from './decorators';
+import { Lifecycle } from './Lifecycle';
+
+export type CommitbusOptions = BusOptions & { store?: string | Store<Untyped, Untyped> };
+
+export interface CommitbusAsyncOptions extends Pick<DynamicModule, 'imports'>, Pick<FactoryProvider, 'inject'> {
+  useFactory(...dependencies: Untyped[]): MaybePromise<CommitbusOptions>;
+}
+
+function nestLogger(): BusOptions['logger'] {
+  const logger = new Logger('commitbus');
+  return {
+    info: (_fields, message) => logger.log(message),
+    warn: (_fields, message) => logger.warn(message),
+    error: (_fields, message) => logger.error(message),
+  };
+}
+
+/** Makes one bus, which every module can inject with `@InjectBus()`. */
+// biome-ignore lint/complexity/noStaticOnlyClass: Nest knows a module by its class
+export class CommitbusModule {
+  static forRoot(options: CommitbusOptions): DynamicModule {
+    return CommitbusModule.forRootAsync({ useFactory: () => options });
+  }
+
+  static forRootAsync({ imports, inject, useFactory }: CommitbusAsyncOptions): DynamicModule {
+    const open = async (...dependencies: unknown[]): Promise<Bus> =>
+      createBus({ logger: nestLogger(), store: undefined, ...(await useFactory(...dependencies)) });
+    const manage = (bus: Bus, modules: ModulesContainer): Lifecycle => new Lifecycle(bus, modules, CommitbusModule);
+    return {
+      module: CommitbusModule,
+      global: true,
+      imports,
+      providers: [
+        { provide: BUS, inject, useFactory: open },
+        { provide: Lifecycle, inject: [BUS, ModulesContainer], useFactory: manage },
+      ],
+      exports: [BUS],
+    };
+  }
+}

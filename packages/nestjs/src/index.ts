@@ -1,0 +1,2 @@
+export { type CommitbusAsyncOptions, CommitbusModule, type CommitbusOptions } from './CommitbusModule';
+export { BUS, InjectBus, OnBatch, OnMessage } from './decorators';

@@ -1,0 +1,2 @@
+export { metrics, observeBacklog } from './metrics';
+export { tracing } from './tracing';

@@ -1,0 +1,68 @@
+import type { BusEvent, BusStatus, Middleware } from '@commitbus/core';
+import { metrics as api, type BatchObservableCallback, type Counter } from '@opentelemetry/api';
+import { errorType, operationAttributes, SCOPE } from './attributes';
+
+const MESSAGES = { unit: '{message}' };
+const DURATION_BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
+
+/** Counts what this process does. Call it after the meter provider is registered. */
+export function metrics(system = 'commitbus'): Middleware {
+  const meter = api.getMeter(SCOPE);
+  const counters: Record<BusEvent['kind'], Counter> = {
+    sent: meter.createCounter('messaging.client.sent.messages', MESSAGES),
+    handled: meter.createCounter('commitbus.handled', MESSAGES),
+    duplicate: meter.createCounter('commitbus.duplicates', MESSAGES),
+    retry: meter.createCounter('commitbus.retries', MESSAGES),
+    dead: meter.createCounter('commitbus.dead_letters', MESSAGES),
+  };
+  const consumed = meter.createCounter('messaging.client.consumed.messages', MESSAGES);
+  const duration = meter.createHistogram('messaging.process.duration', {
+    unit: 's',
+    advice: { explicitBucketBoundaries: DURATION_BUCKETS },
+  });
+  return {
+    async handle({ topic, group, messages }, next) {
+      const attributes = operationAttributes(system, 'process', topic, group);
+      const startedAt = performance.now();
+      consumed.add(messages.length, { ...attributes });
+      try {
+        await next();
+      } catch (error) {
+        attributes['error.type'] = errorType(error);
+        throw error;
+      } finally {
+        duration.record((performance.now() - startedAt) / 1000, attributes);
+      }
+    },
+    observe(event) {
+      const group = 'group' in event ? event.group : undefined;
+      counters[event.kind].add(1, operationAttributes(system, group ? 'process' : 'send', event.topic, group));
+    },
+  };
+}
+
+/** Reports what the store holds, at each collection. One process for each bus name is enough. Gives a function to stop. */
+export function observeBacklog(bus: { status(): Promise<BusStatus> }): () => void {
+  const meter = api.getMeter(SCOPE);
+  const stored = meter.createObservableGauge('commitbus.stored', MESSAGES);
+  const age = meter.createObservableGauge('commitbus.backlog.age', { unit: 's' });
+  const seen = new Map<string, Record<string, string>>();
+  const collect: BatchObservableCallback = async (result) => {
+    const { breakdown, backlogAgeMs } = await bus.status();
+    result.observe(age, backlogAgeMs / 1000);
+    // A gauge that is not reported keeps its last value, so what has drained is reported as 0.
+    for (const attributes of seen.values()) result.observe(stored, 0, attributes);
+    for (const { stage, state, topic, group, count } of breakdown) {
+      const attributes = {
+        'commitbus.stage': stage,
+        'commitbus.state': state,
+        'messaging.destination.name': topic,
+        ...(group && { 'messaging.consumer.group.name': group }),
+      };
+      seen.set(JSON.stringify(attributes), attributes);
+      result.observe(stored, count, attributes);
+    }
+  };
+  meter.addBatchObservableCallback(collect, [stored, age]);
+  return () => meter.removeBatchObservableCallback(collect, [stored, age]);
+}
