@@ -1,8 +1,7 @@
 import { type Bus, type BusOptions, createBus, type MaybePromise, type Store, type Untyped } from '@commitbus/core';
 import { type DynamicModule, type FactoryProvider, Logger } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
 import { BUS } from './decorators';
-import { Lifecycle } from './Lifecycle';
+import { lifecycleModule } from './Lifecycle';
 
 export type CommitbusOptions = BusOptions & { store?: string | Store<Untyped, Untyped> };
 
@@ -26,18 +25,14 @@ export class CommitbusModule {
     return CommitbusModule.forRootAsync({ useFactory: () => options });
   }
 
-  static forRootAsync({ imports, inject, useFactory }: CommitbusAsyncOptions): DynamicModule {
+  static forRootAsync({ imports = [], inject, useFactory }: CommitbusAsyncOptions): DynamicModule {
     const open = async (...dependencies: unknown[]): Promise<Bus> =>
       createBus({ logger: nestLogger(), store: undefined, ...(await useFactory(...dependencies)) });
-    const manage = (bus: Bus, modules: ModulesContainer): Lifecycle => new Lifecycle(bus, modules, CommitbusModule);
     return {
       module: CommitbusModule,
       global: true,
-      imports,
-      providers: [
-        { provide: BUS, inject, useFactory: open },
-        { provide: Lifecycle, inject: [BUS, ModulesContainer], useFactory: manage },
-      ],
+      imports: [...imports, lifecycleModule()],
+      providers: [{ provide: BUS, inject, useFactory: open }],
       exports: [BUS],
     };
   }

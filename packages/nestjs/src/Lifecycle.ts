@@ -1,23 +1,34 @@
 import { type Bus, CommitbusError, type Subscription } from '@commitbus/core';
-import type { OnApplicationBootstrap, OnApplicationShutdown, OnModuleDestroy, Type } from '@nestjs/common';
-import type { ModulesContainer } from '@nestjs/core';
-import { handlersOf } from './decorators';
+import type { DynamicModule, OnApplicationBootstrap, OnApplicationShutdown, OnModuleDestroy } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { BUS, handlersOf } from './decorators';
+
+class CommitbusLifecycleModule {}
+
+/** A module of its own, since Nest stops global modules last. */
+export function lifecycleModule(): DynamicModule {
+  const useFactory = (bus: Bus, modules: ModulesContainer): Lifecycle => new Lifecycle(bus, modules);
+  return {
+    module: CommitbusLifecycleModule,
+    providers: [{ provide: Lifecycle, inject: [BUS, ModulesContainer], useFactory }],
+  };
+}
 
 /**
  * Handlers start after every other module and stop before any. The bus stays open for requests in flight, and closes
  * once the HTTP server has, ahead of other modules' `onApplicationShutdown`.
  */
-export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy, OnApplicationShutdown {
+class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy, OnApplicationShutdown {
   readonly #bus: Bus;
   readonly #modules: ModulesContainer;
   readonly #subscriptions: Subscription[] = [];
 
-  constructor(bus: Bus, modules: ModulesContainer, host: Type) {
+  constructor(bus: Bus, modules: ModulesContainer) {
     this.#bus = bus;
     this.#modules = modules;
     // Nest starts modules by falling distance from the root, and stops them in reverse. It has no other way to be last.
     for (const module of modules.values()) {
-      if (module.metatype === host) module.distance = -1;
+      if (module.metatype === CommitbusLifecycleModule) module.distance = -1;
     }
   }
 
