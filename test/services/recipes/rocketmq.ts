@@ -28,6 +28,8 @@ const SHORT_TIMERS = {
   transactionCheckInterval: 1000,
   // Must be well below the check interval, or settled half messages are checked again and delivered twice.
   transactionOpBatchInterval: 100,
+  // Checks come thirty times as often as by default, so as many more are allowed.
+  transactionCheckMax: 450,
 };
 
 /** Keys that start with `proxy.` are the gRPC proxy's, and the rest the broker's. */
@@ -69,6 +71,8 @@ async function writeProxyConfig(instance: Instance, overrides: Settings): Promis
     useEndpointPortFromRequest: true,
     enableRemotingLocalProxyGrpc: false,
     enablePrintJstack: false,
+    // In cluster mode no check-back comes before this heartbeat.
+    transactionHeartbeatPeriodSecond: 1,
     ...overrides,
   };
   return instance.write('proxy.json', JSON.stringify(settings));

@@ -1,0 +1,156 @@
+import { type BrokerGroup, type BrokerTopic, CommitbusError, describeError, quote } from '@commitbus/core';
+import type { Cluster } from './Cluster';
+import { unavailable } from './errors';
+import { groupName, type Kind, type PhysicalTopic, physicalTopics } from './names';
+import type { Host } from './resolveSettings';
+
+const QUEUES: Record<Kind, number> = { FIFO: 8, DELAY: 4, TRANSACTION: 4 };
+/** The proxy adds one to it. It also tells our groups from those that the broker creates unasked. */
+const ENDLESS_RETRIES = 2 ** 31 - 2;
+const ROUTE_WAIT_MS = 10_000;
+const ROUTE_POLL_MS = 10;
+const CREATOR_WAIT_MS = 2000;
+
+interface Queue {
+  broker: Host;
+  topic: string;
+  queueId: number;
+}
+
+/** Creates and deletes topics, groups and their start offsets. */
+export class Provisioner {
+  readonly #cluster: Cluster;
+  /** Groups that this connection created and has not yet started. */
+  readonly #fresh = new Set<string>();
+
+  constructor(cluster: Cluster) {
+    this.#cluster = cluster;
+  }
+
+  /** All of a topic's kinds at once: a group must poll each, and a proxy remembers "not found" for 20 seconds. */
+  async provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    if (topic.address === undefined) await Promise.all(physicalTopics(topic).map((each) => this.#createTopic(each)));
+    const own = groups.filter(({ address }) => address === undefined);
+    await Promise.all(own.map((group) => this.#createGroup(topic, group)));
+  }
+
+  /** Gives the group an offset wherever it has none. The broker would skip all but the last of an old queue. */
+  async start(topic: BrokerTopic, group: BrokerGroup, startAt: 'earliest' | 'latest'): Promise<void> {
+    const name = groupName(topic, group);
+    let unset = await this.#unset(name, await this.#queues(topic));
+    const fresh = this.#fresh.delete(name) || group.address !== undefined;
+    if (unset.length > 0 && startAt === 'latest' && !fresh) {
+      // Another member may be setting them now. If not, the group was declared earlier or the broker has lost its
+      // offsets in a crash, and only the oldest message is a safe start.
+      await this.#cluster.pause(CREATOR_WAIT_MS);
+      unset = await this.#unset(name, unset);
+    }
+    if (startAt === 'latest' && fresh) await Promise.all(unset.map((queue) => this.#startAtEnd(name, queue)));
+    else await Promise.all(unset.map((queue) => this.#setOffset(name, queue, '0')));
+  }
+
+  async remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    const cluster = this.#cluster;
+    const masters = await cluster.masters();
+    const left: string[] = [];
+    const attempt = (what: string, work: Promise<unknown>): Promise<unknown> =>
+      work.catch((error) => left.push(`${what} (${describeError(error)})`));
+    const deleteTopic = async (name: string): Promise<void> => {
+      await Promise.all(masters.map((broker) => cluster.call(broker, 'deleteTopic', { topic: name })));
+      await cluster.deleteRoute(name);
+    };
+    const topics = physicalTopics(topic).map(({ name }) => name);
+    const doomed = topic.address === undefined ? [...topics] : [];
+    for (const group of groups.filter(({ address }) => address === undefined)) {
+      const name = groupName(topic, group);
+      const fields = { groupName: name, cleanOffset: true };
+      await attempt(`group ${name}`, Promise.all(masters.map((at) => cluster.call(at, 'deleteGroup', fields))));
+      for (const retries of [`%RETRY%${name}`, ...topics.map((each) => `%RETRY%${name}_${each}`)]) {
+        if ((await cluster.placements(retries)).length > 0) doomed.push(retries);
+      }
+    }
+    await Promise.all(doomed.map((name) => attempt(`topic ${name}`, deleteTopic(name))));
+    if (left.length > 0) throw unavailable(`Could not delete ${left.join(', ')}`);
+  }
+
+  /** Never changes a topic that exists: more queues would move its keys. */
+  async #createTopic({ name: topic, kind }: PhysicalTopic): Promise<void> {
+    const cluster = this.#cluster;
+    let placements = await cluster.placements(topic);
+    const brokers = placements.length > 0 ? placements.map(({ broker }) => broker) : await cluster.masters();
+    const create = async (broker: Host): Promise<void> => {
+      if (await cluster.find(broker, 'topic', { topic })) return;
+      await cluster.call(broker, 'createTopic', {
+        topic,
+        defaultTopic: 'TBW102',
+        readQueueNums: QUEUES[kind],
+        writeQueueNums: QUEUES[kind],
+        perm: 6,
+        topicFilterType: 'SINGLE_TAG',
+        order: false,
+        attributes: `+message.type=${kind}`,
+      });
+    };
+    await Promise.all(brokers.map(create));
+    const deadline = performance.now() + ROUTE_WAIT_MS;
+    for (let pauseMs = ROUTE_POLL_MS; placements.length < brokers.length; pauseMs *= 1.5) {
+      if (performance.now() > deadline) throw unavailable(`The name server has no route yet to topic ${quote(topic)}`);
+      await cluster.pause(pauseMs);
+      placements = await cluster.placements(topic);
+    }
+  }
+
+  async #createGroup(topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    const cluster = this.#cluster;
+    const name = groupName(topic, group);
+    const create = async (broker: Host): Promise<boolean> => {
+      const found = await cluster.find(broker, 'group', { group: name });
+      const existing = found ? JSON.parse(found.body) : {};
+      if (existing.retryMaxTimes === ENDLESS_RETRIES) {
+        if (existing.consumeMessageOrderly === group.ordered) return false;
+        throw new CommitbusError(
+          'INVALID_OPTION',
+          `Group '${group.name}' of topic '${topic.name}' exists with ordered: ${!group.ordered}. Use that, or a new group name`,
+        );
+      }
+      const config = { ...existing, groupName: name, consumeMessageOrderly: group.ordered };
+      await cluster.call(broker, 'createGroup', {}, JSON.stringify({ ...config, retryMaxTimes: ENDLESS_RETRIES }));
+      return true;
+    };
+    // A proxy reads a group's settings from any broker of the cluster.
+    const created = await Promise.all((await cluster.masters()).map(create));
+    if (!created.includes(true)) return;
+    if (!created.includes(false)) this.#fresh.add(name);
+    // Both starts are the same on a queue that was never written to, so members with no admin rights miss nothing.
+    await Promise.all((await this.#queues(topic)).map((queue) => this.#startAtEnd(name, queue, true)));
+  }
+
+  async #queues(logical: BrokerTopic): Promise<Queue[]> {
+    const queuesOf = async ({ name: topic }: PhysicalTopic): Promise<Queue[]> =>
+      (await this.#cluster.placements(topic)).flatMap(({ broker, queues }) =>
+        Array.from({ length: queues }, (_, queueId) => ({ broker, topic, queueId })),
+      );
+    return (await Promise.all(physicalTopics(logical).map(queuesOf))).flat();
+  }
+
+  async #unset(consumerGroup: string, queues: Queue[]): Promise<Queue[]> {
+    const offsets = await Promise.all(
+      queues.map(({ broker, ...queue }) =>
+        this.#cluster.find(broker, 'queryOffset', { consumerGroup, ...queue, setZeroIfNotFound: false }),
+      ),
+    );
+    return queues.filter((_, index) => !offsets[index]);
+  }
+
+  /** The end is read before the offset, so a slower member never skips what was sent after a quicker one started. */
+  async #startAtEnd(group: string, queue: Queue, onlyIfEmpty = false): Promise<void> {
+    const { broker, ...fields } = queue;
+    const end = (await this.#cluster.call(broker, 'maxOffset', fields)).extFields?.offset ?? '0';
+    if (onlyIfEmpty && end !== '0') return;
+    if (end === '0' || (await this.#unset(group, [queue])).length > 0) await this.#setOffset(group, queue, end);
+  }
+
+  async #setOffset(consumerGroup: string, { broker, ...queue }: Queue, commitOffset: string): Promise<void> {
+    await this.#cluster.call(broker, 'updateOffset', { consumerGroup, ...queue, commitOffset });
+  }
+}

@@ -1,0 +1,114 @@
+import {
+  asCommitbusError,
+  type BrokerCheck,
+  type BrokerConnection,
+  type BrokerConsumer,
+  type BrokerContext,
+  type BrokerGroup,
+  type BrokerHalfMessages,
+  type BrokerTopic,
+  CommitbusError,
+  type ConsumeRequest,
+  type OutgoingMessage,
+  type SendResult,
+} from '@commitbus/core';
+import { Cluster } from './Cluster';
+import { unavailable } from './errors';
+import { GroupReader } from './GroupReader';
+import { HalfMessages } from './HalfMessages';
+import { physicalTopics } from './names';
+import { Provisioner } from './Provisioner';
+import type { ProxyChannel } from './ProxyChannel';
+import { Routes } from './Routes';
+import { Sender } from './Sender';
+
+interface Member {
+  open(): Promise<void>;
+  close(): Promise<void>;
+}
+
+export class RocketmqConnection implements BrokerConnection {
+  readonly #channel: ProxyChannel;
+  readonly #context: BrokerContext;
+  readonly #cluster: Cluster;
+  readonly #provisioner: Provisioner | undefined;
+  readonly #routes: Routes;
+  readonly #sender: Sender;
+  readonly #members = new Set<Member>();
+  #closed = false;
+
+  constructor(channel: ProxyChannel, context: BrokerContext) {
+    this.#channel = channel;
+    this.#context = context;
+    this.#cluster = new Cluster(channel.settings);
+    this.#provisioner = context.provision ? new Provisioner(this.#cluster) : undefined;
+    this.#routes = new Routes(channel);
+    this.#sender = new Sender(channel, this.#routes);
+    channel.watch(this.#lost);
+  }
+
+  async provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    const lookUp = async (): Promise<void> => {
+      const routes = await Promise.allSettled(physicalTopics(topic).map((each) => this.#routes.refresh(each)));
+      for (const route of routes) if (route.status === 'rejected') throw route.reason;
+    };
+    if (topic.address !== undefined) await lookUp();
+    await this.#provisioner?.provision(topic, groups);
+    if (topic.address === undefined) await lookUp();
+  }
+
+  send(messages: OutgoingMessage[]): Promise<SendResult[]> {
+    return this.#sender.send(messages);
+  }
+
+  async consume(request: ConsumeRequest): Promise<BrokerConsumer> {
+    await this.#provisioner?.start(request.topic, request.group, request.startAt);
+    const parts = { channel: this.#channel, routes: this.#routes, warn: this.#warn };
+    const { close } = await this.#admit(() => new GroupReader(parts, request));
+    return { close };
+  }
+
+  async halfMessages(topic: BrokerTopic, check: BrokerCheck): Promise<BrokerHalfMessages> {
+    const parts = { channel: this.#channel, sender: this.#sender, lost: this.#lost, warn: this.#warn };
+    const { member, close } = await this.#admit(() => new HalfMessages(parts, topic, check));
+    return { prepare: (message) => member.prepare(message), close };
+  }
+
+  async remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    if (this.#provisioner) return this.#provisioner.remove(topic, groups);
+    throw new CommitbusError('UNSUPPORTED', `Topic '${topic.name}' is left, since provision: false deletes nothing`);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#cluster.close();
+    await Promise.all([...this.#members].map((member) => member.close()));
+    this.#channel.close();
+  }
+
+  readonly #lost = (error: unknown): void => {
+    if (!this.#closed) this.#context.lost(error);
+  };
+
+  readonly #warn = (error: unknown): void => {
+    if (!this.#closed) this.#context.warn(asCommitbusError(error, 'BROKER_UNAVAILABLE', 'A call to RocketMQ failed'));
+  };
+
+  /** Opens a member that closes with the connection at the latest. */
+  async #admit<T extends Member>(create: () => T): Promise<{ member: T; close(): Promise<void> }> {
+    if (this.#closed) throw unavailable('The connection to RocketMQ is closed');
+    const member = create();
+    this.#members.add(member);
+    const close = async (): Promise<void> => {
+      await member.close();
+      this.#members.delete(member);
+    };
+    try {
+      await member.open();
+      return { member, close };
+    } catch (error) {
+      await close();
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,52 @@
+import { CommitbusError, quote } from '@commitbus/core';
+import { ensureOk } from './errors';
+import type { PhysicalTopic } from './names';
+import type { ProxyChannel } from './ProxyChannel';
+import { calls, methods, model } from './protocol';
+
+const MASTER_ID = 0;
+
+export interface Route {
+  /** One queue of each broker that can be read. Asking for it reads all of that broker's. */
+  sources: model.MessageQueue[];
+  /** An untyped topic counts as taking every type: the proxy decides. */
+  takes(type: model.MessageType): boolean;
+}
+
+/** What the proxy knows of topics. */
+export class Routes {
+  readonly #channel: ProxyChannel;
+  readonly #known = new Map<string, Route>();
+
+  constructor(channel: ProxyChannel) {
+    this.#channel = channel;
+  }
+
+  async get(topic: PhysicalTopic): Promise<Route> {
+    return this.#known.get(topic.name) ?? this.refresh(topic);
+  }
+
+  async refresh({ name, kind }: PhysicalTopic): Promise<Route> {
+    const channel = this.#channel;
+    const request = new calls.QueryRouteRequest().setTopic(channel.resource(name)).setEndpoints(channel.endpoints());
+    const response = await channel.call(methods.queryRoute, request);
+    if (response.getStatus()?.getCode() === model.Code.TOPIC_NOT_FOUND) {
+      const message = `RocketMQ has no topic ${quote(name)} (message.type=${kind}). A proxy can take 20 s to see a new one`;
+      throw new CommitbusError('MISSING_RESOURCE', message);
+    }
+    ensureOk(response.getStatus(), `Cannot look up topic ${quote(name)}`);
+    const queues = response.getMessageQueuesList();
+    const readable = queues.filter(
+      (queue) =>
+        queue.getBroker()?.getId() === MASTER_ID &&
+        [model.Permission.READ, model.Permission.READ_WRITE].includes(queue.getPermission()),
+    );
+    const types = queues[0]?.getAcceptMessageTypesList().filter(Boolean) ?? [];
+    const route: Route = {
+      sources: [...new Map(readable.map((queue) => [queue.getBroker()?.getName(), queue])).values()],
+      takes: (type) => types.length === 0 || types.includes(type),
+    };
+    this.#known.set(name, route);
+    return route;
+  }
+}

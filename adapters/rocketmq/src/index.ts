@@ -1,0 +1,2 @@
+export type { RocketmqOptions } from './RocketmqOptions';
+export { rocketmq, rocketmq as createBroker } from './rocketmq';

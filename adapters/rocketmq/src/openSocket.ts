@@ -1,0 +1,35 @@
+import { once } from 'node:events';
+import { connect, type Socket } from 'node:net';
+import { connect as connectTls, type TLSSocket } from 'node:tls';
+import { CommitbusError, describeError } from '@commitbus/core';
+import { unavailable } from './errors';
+import { type Host, hostText, type Tls } from './resolveSettings';
+
+/** Leaves nothing open if it fails. `role` is what should be at the address. */
+export async function openSocket(
+  role: string,
+  at: Host,
+  tls: Tls | undefined,
+  timeoutMs: number,
+  signal?: AbortSignal,
+): Promise<Socket> {
+  const socket = tls
+    ? connectTls({ ...tls, ...at, ALPNProtocols: role === 'proxy' ? ['h2'] : undefined })
+    : connect(at);
+  socket.setNoDelay().on('error', () => {});
+  const timer = setTimeout(() => socket.destroy(new Error('no answer')), timeoutMs);
+  try {
+    await once(socket, tls ? 'secureConnect' : 'connect', { signal });
+    return socket;
+  } catch (cause) {
+    socket.destroy();
+    const why = describeError(cause);
+    if ((socket as TLSSocket).authorizationError) {
+      const message = `The certificate of the RocketMQ ${role} at ${hostText(at)} is not trusted: ${why}`;
+      throw new CommitbusError('AUTH_FAILED', message, { cause });
+    }
+    throw unavailable(`Cannot reach a RocketMQ ${role} at ${hostText(at)}${tls ? ' over TLS' : ''}: ${why}`);
+  } finally {
+    clearTimeout(timer);
+  }
+}

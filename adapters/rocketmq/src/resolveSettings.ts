@@ -1,0 +1,113 @@
+import { booleanParam, CommitbusError, checkOptions, parseHosts, parseServerUrl } from '@commitbus/core';
+import type { RocketmqOptions } from './RocketmqOptions';
+
+const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'servername'];
+const PARAMS = [...TLS_PARAMS, 'tls', 'adminTls', 'nameserver', 'cluster', 'namespace', 'requestTimeout'];
+const PROXY_PORT = 8081;
+const NAMESERVER_PORT = 9876;
+const REQUEST_TIMEOUT_MS = 10_000;
+const MAX_REQUEST_TIMEOUT_MS = 60_000;
+/** What a gRPC header can hold. */
+const PRINTABLE = /^[ -~]*$/;
+
+export interface Host {
+  host: string;
+  port: number;
+}
+
+export type Tls = Exclude<RocketmqOptions['tls'], boolean | undefined>;
+
+export interface Settings {
+  proxies: Host[];
+  nameservers: Host[];
+  cluster: string | undefined;
+  credentials: { username: string; password: string; securityToken: string | undefined } | undefined;
+  tls: Tls | undefined;
+  /** Read at each connect, so that a renewed certificate is picked up. */
+  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
+  adminTls: boolean;
+  namespace: string;
+  requestTimeoutMs: number;
+  channelOptions: RocketmqOptions['channelOptions'];
+}
+
+export function hostText({ host, port }: Host): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+function invalid(message: string): CommitbusError {
+  return new CommitbusError('INVALID_OPTION', message);
+}
+
+function withPorts(hosts: ReturnType<typeof parseHosts>, standard: number): Host[] {
+  return hosts.map(({ host, port }) => ({ host, port: port ?? standard }));
+}
+
+/** RocketMQ's own tools separate hosts with semicolons. */
+function hostList(text: string | undefined, standardPort: number): Host[] {
+  return text ? withPorts(parseHosts(text.replaceAll(';', ',')), standardPort) : [];
+}
+
+function credentialsOf(username = '', password = '', securityToken?: string): Settings['credentials'] {
+  if (!username && !password && !securityToken) return undefined;
+  if (!username || !password) throw invalid('RocketMQ credentials need both a user name and a password');
+  if (!PRINTABLE.test(username) || /[,/]/.test(username)) {
+    throw invalid("A RocketMQ user name must be printable ASCII with no ',' or '/'");
+  }
+  if (!PRINTABLE.test(securityToken ?? '')) throw invalid("RocketMQ's 'securityToken' must be printable ASCII");
+  return { username, password, securityToken };
+}
+
+export function resolveSettings(input: string | RocketmqOptions): Settings {
+  const options = checkOptions<RocketmqOptions>('rocketmq', typeof input === 'string' ? { url: input } : input, {
+    url: 'string',
+    hosts: 'array',
+    nameservers: 'array',
+    cluster: 'string',
+    username: 'string',
+    password: 'string',
+    tls: typeof (input as RocketmqOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    adminTls: 'boolean',
+    clientOptions: 'object',
+    channelOptions: 'object',
+  });
+  const client = checkOptions('rocketmq clientOptions', options.clientOptions ?? {}, {
+    namespace: 'string',
+    requestTimeout: 'any',
+    securityToken: 'string',
+  });
+  const url = parseServerUrl(options.url ?? 'rocketmq://localhost', PARAMS);
+  const { params } = url;
+  if (url.scheme !== 'rocketmq') throw new CommitbusError('UNKNOWN_SCHEME', 'A RocketMQ URL starts with rocketmq://');
+  if (url.path) throw new CommitbusError('INVALID_URL', 'A RocketMQ URL has no path');
+
+  const secure = Boolean(options.tls ?? booleanParam(url, 'tls'));
+  const tlsParam = TLS_PARAMS.find((name) => name in params);
+  if (tlsParam && !secure) throw invalid(`URL parameter '${tlsParam}' needs tls=true`);
+  const namespace = client.namespace ?? params.namespace ?? '';
+  if (!PRINTABLE.test(namespace)) throw invalid("RocketMQ's 'namespace' must be printable ASCII");
+  const requestTimeoutMs = client.requestTimeout ?? Number(params.requestTimeout ?? REQUEST_TIMEOUT_MS);
+  if (!Number.isInteger(requestTimeoutMs) || requestTimeoutMs < 1000 || requestTimeoutMs > MAX_REQUEST_TIMEOUT_MS) {
+    throw invalid(`RocketMQ's 'requestTimeout' must be whole milliseconds from 1000 to ${MAX_REQUEST_TIMEOUT_MS}`);
+  }
+  const proxies = options.hosts ? hostList(options.hosts.join(','), PROXY_PORT) : withPorts(url.hosts, PROXY_PORT);
+  if (proxies.length === 0) throw invalid("Option 'hosts' in rocketmq must name a proxy");
+
+  const { passphrase, servername } = params;
+  return {
+    proxies,
+    nameservers: hostList(options.nameservers?.join(',') ?? params.nameserver, NAMESERVER_PORT),
+    cluster: options.cluster ?? params.cluster,
+    credentials: credentialsOf(
+      options.username ?? url.username,
+      options.password ?? url.password,
+      client.securityToken,
+    ),
+    tls: secure ? { passphrase, servername, ...(typeof options.tls === 'object' && options.tls) } : undefined,
+    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+    adminTls: options.adminTls ?? booleanParam(url, 'adminTls') ?? true,
+    namespace,
+    requestTimeoutMs,
+    channelOptions: options.channelOptions,
+  };
+}
