@@ -8,23 +8,27 @@ function spelledForRedis(value: Settings[string]): Settings[string] {
   return value === '' ? '""' : value;
 }
 
+/** With the setting `sentinel monitor` it is a Sentinel. `requirepass` lets several instances share a password. */
 export const redis: Recipe = {
   async start(instance, options) {
     const server = await debianProgram('redis-server', 'redis-server');
     const port = await instance.port('client');
+    const isSentinel = options.settings?.['sentinel monitor'] !== undefined;
+    const password = String(options.settings?.requirepass ?? instance.password);
+    const durable = { save: '', appendonly: true, appendfsync: 'always', 'maxmemory-policy': 'noeviction' };
     const settings = Object.entries({
       bind: HOST,
       port,
-      requirepass: instance.password,
+      requirepass: password,
       dir: instance.home,
-      save: '',
-      appendonly: true,
-      appendfsync: 'always',
-      'maxmemory-policy': 'noeviction',
+      ...(isSentinel ? {} : durable),
       ...options.settings,
     }).map(([key, value]) => [key, spelledForRedis(value)]);
     const config = instance.write('redis.conf', settingLines(Object.fromEntries(settings), ' '));
-    await instance.serve({ label: 'redis', argv: [server, config] }, { log: /Ready to accept connections/ });
-    return directEndpoint(`redis://default:${instance.password}@${HOST}:${port}`);
+    await instance.serve(
+      { label: 'redis', argv: [server, config, ...(isSentinel ? ['--sentinel'] : [])] },
+      { log: isSentinel ? /\+monitor/ : /Ready to accept connections/ },
+    );
+    return directEndpoint(`redis://default:${encodeURIComponent(password)}@${HOST}:${port}`);
   },
 };

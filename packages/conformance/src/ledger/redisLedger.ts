@@ -1,7 +1,7 @@
 import type { Ledger } from './Ledger';
 
-/** Comes with the Redis store. Not a literal, so that no other user needs it to build or run. */
-const DRIVER = 'ioredis';
+/** Not literals, so that only users of the Redis store need them to build or run. */
+const [STORE, DRIVER] = ['@commitbus/redis', 'ioredis'];
 
 /** `tx.db` only collects commands, so reading takes a connection of its own. */
 export function redisLedger(url: string): Ledger {
@@ -12,7 +12,8 @@ export function redisLedger(url: string): Ledger {
     },
     async read({ name }) {
       const { Redis } = await import(/* @vite-ignore */ DRIVER);
-      const client = new Redis(url, { retryStrategy: null });
+      const { optionsFromUrl } = await import(/* @vite-ignore */ STORE);
+      const client = new Redis({ ...optionsFromUrl(url), retryStrategy: null, sentinelRetryStrategy: null });
       // The command rejects as well.
       client.on('error', () => {});
       try {

@@ -1,0 +1,125 @@
+import { CommitbusError, chunk, type HeldRef, type NewMessage, quote, type StoreTransaction } from '@commitbus/core';
+import type { ChainableCommander } from 'ioredis';
+import { CommandCollector } from './CommandCollector';
+import type { Keyspace } from './Keyspace';
+import type { Payload } from './Payload';
+import { tuples } from './replies';
+
+const MAX_LOOKUPS = 1000;
+
+type HeldId = Omit<HeldRef, 'kind'>;
+
+/** What the server held under an id when it was first asked. The commit requires that it still does. */
+interface Seen extends HeldId {
+  seq: string | undefined;
+  kind: string | undefined;
+}
+
+interface Appended extends NewMessage {
+  appendedAt: number;
+}
+
+function nameOf({ topic, group, id }: HeldId): string {
+  return `${topic} ${group ?? ''} ${id}`;
+}
+
+/** One run of a transaction's work. Nothing reaches the server before the commit, except questions. */
+export class Draft implements StoreTransaction<ChainableCommander> {
+  readonly db: ChainableCommander;
+  readonly #keyspace: Keyspace;
+  readonly #collector: CommandCollector;
+  readonly #seen = new Map<string, Seen>();
+  readonly #removed = new Set<string>();
+  readonly #messages = new Set<Appended>();
+  readonly #ownHeld = new Map<string, Appended>();
+  #turn: Promise<unknown> = Promise.resolve();
+
+  constructor(keyspace: Keyspace) {
+    this.#keyspace = keyspace;
+    this.#collector = new CommandCollector(keyspace.userPrefix);
+    this.db = this.#collector.db;
+  }
+
+  get hasCommands(): boolean {
+    return this.#collector.commands.length > 0;
+  }
+
+  get isEmpty(): boolean {
+    return !this.hasCommands && this.#messages.size === 0 && this.#removed.size === 0;
+  }
+
+  append(messages: NewMessage[]): Promise<void> {
+    const appendedAt = performance.now();
+    return this.#inTurn(async () => {
+      const chosen = messages.filter(({ checkId }) => checkId);
+      await this.#lookUp(chosen.map(({ envelope }) => envelope));
+      const holding = new Set<string>();
+      for (const { envelope, hold } of chosen) {
+        const name = nameOf(envelope);
+        if (this.#ownHeld.has(name) || this.#stored(name) || (hold && holding.has(name))) {
+          const message = `The id ${quote(envelope.id)} is still delayed or prepared on topic '${envelope.topic}'`;
+          throw new CommitbusError('DUPLICATE_ID', message);
+        }
+        if (hold) holding.add(name);
+      }
+      for (const message of messages) {
+        const appended = { ...message, appendedAt };
+        this.#messages.add(appended);
+        if (message.hold) this.#ownHeld.set(nameOf(message.envelope), appended);
+      }
+    });
+  }
+
+  remove(ref: HeldRef): Promise<boolean> {
+    return this.#inTurn(async () => {
+      const name = nameOf(ref);
+      const own = this.#ownHeld.get(name);
+      if (own) return own.hold?.kind === ref.kind && this.#ownHeld.delete(name) && this.#messages.delete(own);
+      await this.#lookUp([ref]);
+      const stored = this.#stored(name);
+      if (!stored?.seq || stored.kind !== ref.kind) return false;
+      this.#removed.add(stored.seq);
+      return true;
+    });
+  }
+
+  end(): void {
+    this.#collector.end();
+  }
+
+  /** The arguments of the script's `commit`. */
+  encode(payload: Payload): object {
+    const now = performance.now();
+    const messages = [...this.#messages].map(({ envelope, hold, appendedAt }) => {
+      const remaining = hold && 'inMs' in hold ? { inMs: Math.ceil(hold.inMs - (now - appendedAt)) } : undefined;
+      return { ...payload.envelope(envelope), ...hold, ...remaining };
+    });
+    const commands = this.#collector.commands.map((command) => payload.add(command));
+    return { messages, commands, seen: [...this.#seen.values()], removed: [...this.#removed] };
+  }
+
+  /** Calls that overlap still take effect in call order. */
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#turn.then(work);
+    this.#turn = result.catch(() => {});
+    return result;
+  }
+
+  #stored(name: string): Seen | undefined {
+    const seen = this.#seen.get(name);
+    return seen?.seq === undefined || this.#removed.has(seen.seq) ? undefined : seen;
+  }
+
+  async #lookUp(ids: HeldId[]): Promise<void> {
+    const unseen = ids
+      .filter((id) => !this.#seen.has(nameOf(id)))
+      .map(({ topic, group, id }) => ({ topic, group, id }));
+    for (const refs of chunk(unseen, MAX_LOOKUPS)) {
+      const found = tuples(await this.#keyspace.call('findHeld', { refs }));
+      for (const [index, ref] of refs.entries()) {
+        const [seq, kind] = found[index]?.map(String) ?? [];
+        this.#seen.set(nameOf(ref), { ...ref, seq, kind });
+      }
+    }
+  }
+}

@@ -1,0 +1,29 @@
+import type { Envelope } from '@commitbus/core';
+
+export type Argument = string | Buffer;
+
+/** The place in the script's ARGV, counted from 1, of the first value after the JSON. */
+const FIRST_PLACE = 5;
+
+/** The values of one call that JSON cannot carry, or would have to escape. */
+export class Payload {
+  readonly values: Argument[] = [];
+
+  /** Gives the places of the first and the last. */
+  add(values: Argument[]): [number, number] {
+    const first = FIRST_PLACE + this.values.length;
+    for (const value of values) this.values.push(value);
+    return [first, first + values.length - 1];
+  }
+
+  envelope(envelope: Envelope): object {
+    const { headers, body } = envelope;
+    const [at] = this.add([JSON.stringify(headers), Buffer.from(body.buffer, body.byteOffset, body.byteLength)]);
+    return { ...withoutContent(envelope), at };
+  }
+}
+
+/** Lua prints long numbers rounded, so a lane or a `seq` travels as text. */
+export function withoutContent({ topic, id, key, lane }: Envelope): object {
+  return { topic, id, key, lane: String(lane) };
+}

@@ -1,0 +1,107 @@
+import type {
+  BlockedKey,
+  RecordFilter,
+  RecordGroup,
+  RecordStage,
+  RecordState,
+  RecordStore,
+  StoredRecord,
+} from '@commitbus/core';
+import type { Keyspace } from './Keyspace';
+import { optionalText, type Reply, type Row, toRows, tuples } from './replies';
+
+const STAGES: RecordStage[] = ['outbox', 'delayed', 'prepared', 'receipt', 'inbox'];
+const FINISHED: RecordState[] = ['done', 'discarded'];
+const SECTIONS = [...STAGES.map((stage) => ({ stage, finished: false })), { stage: 'inbox', finished: true }];
+
+/** With no action, a walk gives rows, and reads `limit` anew for each step. */
+type Walk = { action: 'count' | 'replay' | 'discard' | 'expedite' } | { limit: number };
+
+export class RedisRecords implements RecordStore {
+  readonly #keyspace: Keyspace;
+
+  constructor(keyspace: Keyspace) {
+    this.#keyspace = keyspace;
+  }
+
+  async list(filter: RecordFilter, { limit, offset }: { limit: number; offset: number }): Promise<StoredRecord[]> {
+    const records: StoredRecord[] = [];
+    const remaining = { limit };
+    for await (const rows of this.#walk(filter, remaining, offset)) {
+      records.push(...toRows(rows).map(toRecord));
+      remaining.limit = limit - records.length;
+      if (remaining.limit <= 0) break;
+    }
+    return records;
+  }
+
+  async count(filter: RecordFilter): Promise<number> {
+    if (filter.id !== undefined || filter.key !== undefined) return this.#total(filter, { action: 'count' });
+    return Number(await this.#keyspace.call('count', { filter }));
+  }
+
+  replay(filter: RecordFilter): Promise<number> {
+    return this.#total({ ...filter, state: 'dead' }, { action: 'replay' });
+  }
+
+  discard(filter: RecordFilter): Promise<number> {
+    return this.#total({ ...filter, state: 'dead' }, { action: 'discard' });
+  }
+
+  expedite(filter: RecordFilter): Promise<number> {
+    return this.#total({ ...filter, state: 'waiting' }, { action: 'expedite' });
+  }
+
+  async summarize(): Promise<RecordGroup[]> {
+    const order = ({ stage, topic, group, state }: RecordGroup): string =>
+      `${STAGES.indexOf(stage)} ${topic} ${group ?? ''} ${Number(state === 'dead')}`;
+    return tuples(await this.#keyspace.call('summarize'))
+      .map(([stage, state, topic, group, count, ageMs, error]) => ({
+        stage: String(stage) as RecordStage,
+        state: String(state) as RecordGroup['state'],
+        topic: String(topic),
+        group: optionalText(group),
+        count: Number(count),
+        oldestAgeMs: Math.max(0, Number(ageMs)),
+        error: optionalText(error),
+      }))
+      .sort((a, b) => (order(a) < order(b) ? -1 : 1));
+  }
+
+  async blockedKeys(limit: number): Promise<BlockedKey[]> {
+    return tuples(await this.#keyspace.call('blockedKeys', { limit })).map(([group, topic, key, depth, dead]) => ({
+      group: optionalText(group),
+      topic: String(topic),
+      key: String(key),
+      depth: Number(depth),
+      dead: dead === 1,
+    }));
+  }
+
+  async #total(filter: RecordFilter, walk: Walk): Promise<number> {
+    let total = 0;
+    for await (const count of this.#walk(filter, walk, 0)) total += Number(count);
+    return total;
+  }
+
+  /** Goes forward in bounded steps, so a replayed message that dies again is not met twice. */
+  async *#walk(filter: RecordFilter, walk: Walk, offset: number): AsyncGenerator<Reply> {
+    let skip = offset;
+    for (const { stage, finished } of SECTIONS) {
+      if ((filter.stage ?? stage) !== stage || (filter.state && FINISHED.includes(filter.state) !== finished)) continue;
+      if (stage === 'outbox' && 'action' in walk && walk.action === 'expedite') continue;
+      for (let after: string | undefined = '0'; after !== undefined; ) {
+        const step = { ...walk, filter: { ...filter, stage }, finished, after, skip };
+        const [position, skipped, result] = (await this.#keyspace.call('walk', step)) as Reply[];
+        after = optionalText(position);
+        skip -= Number(skipped);
+        yield result;
+      }
+    }
+  }
+}
+
+function toRecord({ envelope, stage, state, group, attempts, error, storedAtMs, dueAtMs }: Row): StoredRecord {
+  const { topic, id, key, headers, body } = envelope;
+  return { stage, state, topic, group, id, key, headers, body, attempts, error, storedAtMs, dueAtMs };
+}

@@ -1,0 +1,137 @@
+/** What one call of `walk` may look at, and give. */
+const WALK_RECORDS = 500;
+const WALK_BYTES = 8 * 1024 * 1024;
+
+/** What operators see and change. */
+export const operating: string = `
+local function listsMatching(filter)
+  local lists = {}
+  for _, name in ipairs(namesIn('lists')) do
+    local stage, state, topic, group = string.match(name, '^(%S+) (%S+) (%S+) (.*)$')
+    if stage == (filter.stage or stage) and state == (filter.state or state) and topic == (filter.topic or topic)
+      and (not filter.group or (group == filter.group and group ~= '')) then
+      lists[#lists + 1] = {
+        name = name, key = keyIn('lists', name), stage = stage, state = state, topic = topic, group = group,
+        finished = state == 'done' or state == 'discarded',
+      }
+    end
+  end
+  return lists
+end
+
+local actions = {}
+
+function actions.count() return true end
+
+function actions.replay(m)
+  local due = m.stage ~= 'outbox' and not m.queue and now
+  change(m, { dead = false, attempts = 0, error = false, due = due })
+  call('HDEL', messageKey(m.seq), 'unannounced')
+  return true
+end
+
+function actions.discard(m)
+  if m.stage == 'inbox' then unpark(m, 'discarded') else drop(m) end
+  return true
+end
+
+function actions.expedite(m)
+  if not m.due or m.due <= now or m.unfinished > 0 then return false end
+  change(m, { due = now })
+  return true
+end
+
+local function markRow(list, m, score)
+  local at = math.floor(score / 1000)
+  return { '0', 'inbox', list.state, list.topic, list.group, m.id, m.key, '0', '{}', '', at, now - at, 0, 0, false, false }, 0
+end
+
+local function walkerOf(a)
+  local add, pop = merger()
+  local id = a.filter.id
+  for _, list in ipairs(listsMatching(a.filter)) do
+    if list.finished == a.finished then
+      if not id or list.stage == 'outbox' then
+        add(list.key, '(' .. a.after, '+inf', list)
+      else
+        local member = list.finished and id
+          or call('HGET', IDS, idField(list.stage, { topic = list.topic, group = list.group, id = id }))
+        local score = member and call('ZSCORE', list.key, member)
+        if score and tonumber(score) > tonumber(a.after) then add(list.key, score, score, list) end
+      end
+    end
+  end
+  return pop
+end
+
+-- One bounded step through matching records, oldest first. Gives where to go on, how many it skipped, and its results.
+function operations.walk(a)
+  local pop, filter = walkerOf(a), a.filter
+  local matches, skipped, bytes, position = {}, 0, 0, false
+  for _ = 1, ${WALK_RECORDS} do
+    local member, score, list = pop()
+    position = member and digits(score) or false
+    if not member then break end
+    local m = list.finished and { id = member, key = call('HGET', markedKeys(list.topic, list.group), member) }
+      or load(member)
+    if m.id == (filter.id or m.id) and m.key == (filter.key or m.key) then
+      if skipped < a.skip then
+        skipped = skipped + 1
+      elseif a.action then
+        matches[#matches + 1] = m
+      else
+        local row, size
+        if list.finished then row, size = markRow(list, m, score) else row, size = rowOf(m) end
+        matches[#matches + 1], bytes = row, bytes + size
+        if #matches >= a.limit or bytes >= ${WALK_BYTES} then break end
+      end
+    end
+  end
+  if not a.action then return { position, skipped, matches } end
+  local count = 0
+  for _, m in ipairs(matches) do
+    if actions[a.action](m) then count = count + 1 end
+  end
+  return { position, skipped, count }
+end
+
+function operations.count(a)
+  local count = 0
+  for _, list in ipairs(listsMatching(a.filter)) do count = count + call('ZCARD', list.key) end
+  return count
+end
+
+function operations.summarize()
+  local groups = {}
+  for _, list in ipairs(listsMatching({})) do
+    if not list.finished then
+      local failed = call('SRANDMEMBER', keyIn('errors', list.name))
+      groups[#groups + 1] = {
+        list.stage, list.state, list.topic, list.group, call('ZCARD', list.key),
+        now - call('HGET', messageKey(firstOf(list.key)), 'stored'), failed and load(failed).error,
+      }
+    end
+  end
+  return groups
+end
+
+function operations.busNames()
+  local names = {}
+  for _, name in ipairs(call('SMEMBERS', BUSES)) do
+    local prefix = KEYS[1] .. ':' .. name .. ':'
+    if call('EXISTS', prefix .. 'lists', prefix .. 'leases') > 0 then names[#names + 1] = name end
+  end
+  return names
+end
+
+function operations.forgetBus(a) call('SREM', BUSES, a.busName) end
+
+function operations.blockedKeys(a)
+  local keys = {}
+  for i, queue in ipairs(call('ZREVRANGEBYSCORE', DEPTHS, '+inf', '-inf', 'LIMIT', 0, a.limit)) do
+    local head = load(firstOf(queueKey(queue)))
+    keys[i] = { head.group, head.topic, head.key, call('ZCARD', queueKey(queue)), head.dead and 1 or 0 }
+  end
+  return keys
+end
+`;

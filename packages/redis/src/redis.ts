@@ -1,0 +1,65 @@
+import { CommitbusError, type Due, type Store, type StoreConnection, type StoreContext } from '@commitbus/core';
+import type { ChainableCommander } from 'ioredis';
+import { diagnose } from './checkServer';
+import { Keyspace } from './Keyspace';
+import { RedisInbox } from './RedisInbox';
+import { RedisRecords } from './RedisRecords';
+import { redisHeld } from './redisHeld';
+import { redisOutbox } from './redisOutbox';
+import { optionalText, type Reply, tuples } from './replies';
+import { Signals } from './Signals';
+import { type RedisSource, type RedisStoreOptions, resolveSettings, type Settings } from './settings';
+import { transact } from './transact';
+
+export type RedisStore = Store<ChainableCommander, never>;
+
+/** Handlers hold no connection, so only their own `concurrency` needs to limit them. */
+const MAX_HANDLERS = 10_000;
+
+/** Takes a URL, ioredis options, or a client. Of a client it uses only the settings, for connections of its own. */
+export function redis(source: RedisSource, options: RedisStoreOptions = {}): RedisStore {
+  const settings = resolveSettings(source, options);
+  return { name: 'redis', open: (context) => open(settings, context) };
+}
+
+async function open(settings: Settings, context: StoreContext): Promise<StoreConnection<ChainableCommander, never>> {
+  const keyspace = new Keyspace(settings, context);
+  await keyspace.link.request(async () => {});
+  const signals = new Signals(keyspace, settings.connection);
+  return {
+    identity: keyspace.identity,
+    maxHandlers: MAX_HANDLERS,
+    outbox: redisOutbox(keyspace),
+    held: redisHeld(keyspace),
+    inbox: new RedisInbox(keyspace),
+    records: new RedisRecords(keyspace),
+    signals,
+    transaction: async (work) => (await transact(keyspace, work))?.result as Awaited<ReturnType<typeof work>>,
+    join() {
+      const reason = 'a MULTI publishes even if its other commands fail, and ioredis may send it twice';
+      const message = `On Redis there is no open transaction to join: ${reason}. Use bus.transaction() and its tx.db`;
+      throw new CommitbusError('NOT_A_TRANSACTION', message);
+    },
+    async lease(owner, names, ttlMs) {
+      const live = tuples(await keyspace.call('lease', { owner, names, ttlMs }));
+      return live.map(([name, holder]) => ({ name: String(name), owner: String(holder) }));
+    },
+    async peek(shards, horizonMs) {
+      return tuples(await keyspace.call('peek', { shards, horizonMs })).map(([kind, topic, group, inMs]) => ({
+        kind: String(kind) as Due['kind'],
+        topic: optionalText(topic),
+        group: optionalText(group),
+        inMs: Number(inMs),
+      }));
+    },
+    busNames: async () => ((await keyspace.call('busNames')) as Reply[]).map(String).sort(),
+    diagnose: () => keyspace.link.request(diagnose),
+    async erase() {
+      await keyspace.erase();
+      await keyspace.call('forgetBus', { busName: context.busName });
+    },
+    async close() {
+      await Promise.all([signals.close(), keyspace.link.close()]);
+    },
+  };
+}

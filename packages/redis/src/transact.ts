@@ -1,0 +1,52 @@
+import { CommitbusError, type StoreTransaction, untilAborted } from '@commitbus/core';
+import type { ChainableCommander } from 'ioredis';
+import { Draft } from './Draft';
+import type { Keyspace } from './Keyspace';
+import type { Payload } from './Payload';
+import type { Reply } from './replies';
+
+const MAX_RUNS = 20;
+
+/** The handler that a transaction belongs to. */
+export interface Handling {
+  signal: AbortSignal;
+  /** Given a payload, it includes what a dead letter needs. */
+  encode(payload: Payload | undefined): object;
+}
+
+/** Runs the work and commits it, again while its answers go stale. Gives nothing if its parked message has ended. */
+export async function transact<T>(
+  keyspace: Keyspace,
+  work: (transaction: StoreTransaction<ChainableCommander>) => Promise<T>,
+  handling?: Handling,
+): Promise<{ result: T } | undefined> {
+  const signal = handling?.signal;
+  for (let run = 0; run < MAX_RUNS; run++) {
+    signal?.throwIfAborted();
+    const draft = new Draft(keyspace);
+    let result: T;
+    try {
+      result = await (signal ? untilAborted(work(draft), signal) : work(draft));
+    } finally {
+      draft.end();
+    }
+    if (draft.isEmpty && !handling) return { result };
+    const encode = (payload: Payload): object => ({
+      ...draft.encode(payload),
+      handling: handling?.encode(draft.hasCommands ? payload : undefined),
+    });
+    const [outcome, problem] = (await keyspace.call('commit', encode, { commits: true, signal })) as Reply[];
+    switch (String(outcome)) {
+      case 'committed':
+        return { result };
+      case 'refused':
+        return undefined;
+      case 'partly':
+        throw new CommitbusError('PARTLY_APPLIED', String(problem));
+      case 'lapsed':
+        throw new CommitbusError('STORE_UNAVAILABLE', "The handler's lease was lost, so nothing was applied");
+    }
+  }
+  const message = `In each of ${MAX_RUNS} runs, a message that the transaction published or cancelled changed meanwhile`;
+  throw new CommitbusError('TRANSACTION_CONFLICT', message);
+}
