@@ -55,6 +55,9 @@ export function describePairings(broker: Pairing['broker'], { servers } = { serv
     const parts: Part[] = [BROKERS[pairing.broker], STORES[pairing.store]];
     if (pairing.broker !== broker || parts.some(({ service }) => service) !== servers) continue;
     const lacks = [...parts.flatMap((part) => part.lacks), ...pairing.leaveOut];
-    describeConformance(`${broker} with ${pairing.store}`, () => targetOf(pairing), { lacks });
+    describeConformance(`${broker} with ${pairing.store}`, () => targetOf(pairing), {
+      lacks,
+      undeletable: BROKERS[broker].undeletable,
+    });
   }
 }

@@ -12,6 +12,8 @@ const TIMEOUT_MS = 30 * 60_000;
 export interface SuiteOptions {
   /** Exactly the needs that the target does not meet. With this, no other case can go `not-run` unnoticed. */
   lacks?: readonly Need[];
+  /** Matches what the broker's protocol has no way to delete. Any other leftover fails the suite. */
+  undeletable?: RegExp;
 }
 
 export type TargetFactory = () => SuiteTarget | Promise<SuiteTarget>;
@@ -20,7 +22,11 @@ export type SuiteTarget = Target & { /** Called after the last case. */ dispose?
 const titleOf = ({ promise, name }: Pick<CaseInfo, 'promise' | 'name'>): string => `${promise}: ${name}`;
 
 /** One test for each case. The suite runs the chosen ones on its own schedule, and each test waits for its result. */
-export function describeConformance(title: string, factory: TargetFactory, { lacks }: SuiteOptions = {}): void {
+export function describeConformance(
+  title: string,
+  factory: TargetFactory,
+  { lacks, undeletable }: SuiteOptions = {},
+): void {
   describe(title, { timeout: TIMEOUT_MS }, () => {
     const waiters = new Map<string, (result: CaseResult) => void>();
     const results = new Map(
@@ -62,7 +68,8 @@ export function describeConformance(title: string, factory: TargetFactory, { lac
     }
 
     it('deletes all that it created', async (context) => {
-      expect((await report(context)).leftovers).toEqual([]);
+      const { leftovers } = await report(context);
+      expect(leftovers.filter((leftover) => !undeletable?.test(JSON.stringify(leftover)))).toEqual([]);
     });
 
     if (lacks) {

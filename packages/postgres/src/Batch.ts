@@ -1,5 +1,6 @@
 import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
 import pg from 'pg';
+import { holdWrites } from './holdWrites';
 
 /** The part of pg's connection that a `Submittable` writes to. */
 export interface Wire {
@@ -77,7 +78,7 @@ export class Batch extends pg.Query {
 
   override submit = (connection: pg.Connection): void => {
     const wire = connection as unknown as Wire;
-    wire.stream.cork();
+    holdWrites(wire.stream);
     for (const statement of this.#statements) {
       const name = this.#prepared && this.#mayPrepare(statement) ? nameOf(statement) : undefined;
       if (!name || !(this.#prepared?.has(name) || this.#parsed.includes(name))) {
@@ -93,7 +94,6 @@ export class Batch extends pg.Query {
       wire.execute({});
     }
     wire.sync();
-    wire.stream.uncork();
   };
 
   handleRowDescription({ fields }: { fields: Field[] }): void {

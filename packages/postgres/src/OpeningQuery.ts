@@ -1,5 +1,6 @@
 import pg from 'pg';
 import type { Wire } from './Batch';
+import { holdWrites } from './holdWrites';
 
 interface QueryInternals {
   submit(connection: pg.Connection): Error | null;
@@ -22,13 +23,11 @@ export class OpeningQuery extends Query {
 
   override submit(connection: pg.Connection): Error | null {
     const wire = connection as unknown as Wire;
-    wire.stream.cork();
+    holdWrites(wire.stream);
     wire.parse({ text: 'begin' });
     wire.bind({});
     wire.execute({});
-    const error = super.submit(connection);
-    wire.stream.uncork();
-    return error;
+    return super.submit(connection);
   }
 
   override handleCommandComplete(message: unknown, connection: unknown): void {

@@ -8,6 +8,7 @@ export interface Part {
   options?: ServiceOptions;
   /** Exactly the needs that it cannot meet, whatever it is paired with. */
   lacks: Need[];
+  undeletable?: RegExp;
   /** Its longest lease or session timeout. */
   leaseMs: number;
 }

@@ -2,7 +2,7 @@ import type { Message } from '../api/Message';
 import type { Middleware } from '../api/Middleware';
 import type { DelayedMessages } from '../api/Transaction';
 import { closedError } from '../broker/BrokerLink';
-import type { Content } from '../message/content';
+import { type Content, toMessage } from '../message/content';
 import type { Destination } from '../producer/publisherOver';
 import type { Scopes } from '../producer/Scopes';
 import { untilAborted } from '../runtime/deadline';
@@ -56,7 +56,7 @@ export class HandlerRunner {
     transaction?: { db: unknown },
   ): Promise<void> {
     const { signal } = attempt;
-    const messages = contents.map((content) => ({ ...content, attempt: number, signal }));
+    const messages = contents.map((content) => toMessage(content, number, signal));
     const { topic, group } = this.#settings;
     attempt.startHandler();
     await this.#scopes.run({ destination, transaction, owner: this, signal }, (tx) =>

@@ -4,7 +4,7 @@ import { checkFunction, checkOptions, quote } from '../config/checks';
 import { parseDuration, parseTimeout } from '../config/time';
 import { CommitbusError } from '../errors/CommitbusError';
 import { describeError } from '../errors/describeError';
-import { readContent } from '../message/content';
+import { readContent, toMessage } from '../message/content';
 import type { Envelope } from '../message/Envelope';
 import { unscoped } from '../producer/Scopes';
 import { doubling } from '../runtime/backoff';
@@ -59,7 +59,7 @@ export class Check {
       this.#timeoutMs,
     ).unref();
     const asking = async (): Promise<unknown> =>
-      this.#check({ ...(await readContent(this.#topic, envelope)), attempt, signal });
+      this.#check(toMessage(await readContent(this.#topic, envelope), attempt, signal));
     try {
       return checkVerdict('A check', await untilAborted(unscoped(asking), signal));
     } catch (cause) {

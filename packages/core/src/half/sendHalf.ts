@@ -2,7 +2,7 @@ import type { Message, MessageOptions } from '../api/Message';
 import type { Topic } from '../api/Topic';
 import type { Verdict } from '../api/TransactionalProducer';
 import { checkFunction, checkOptions } from '../config/checks';
-import { readContent } from '../message/content';
+import { readContent, toMessage } from '../message/content';
 import { type Composer, MESSAGE_RULES } from '../producer/Composer';
 import type { MaybePromise } from '../runtime/andThen';
 import type { NewMessage } from '../store/Store';
@@ -29,7 +29,7 @@ export async function sendHalf(
   let settle!: (verdict: Verdict) => Promise<void>;
   await composer.publish(topic, [item], async (messages) => {
     const { envelope } = messages[0] as NewMessage;
-    message = { ...(await readContent(topic, envelope)), attempt: 1, signal };
+    message = toMessage(await readContent(topic, envelope), 1, signal);
     settle = await backend.prepare(envelope);
   });
   let verdict: Verdict = 'unknown';

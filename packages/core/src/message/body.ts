@@ -38,8 +38,10 @@ function serialize(topic: Topic, data: unknown): Encoded {
     return { body, contentType: topic.codec.contentType ?? BYTES };
   }
   if (data instanceof Uint8Array) return { body: data, contentType: BYTES };
-  const json = JSON.stringify(data, refuseLossy);
+  const json = JSON.stringify(data);
   if (json === undefined) throw new TypeError(`JSON cannot hold ${typeof data}`);
+  // Each lossy value turns into one of these two, so most data is spared the slow pass.
+  if (json.includes('null') || json.includes('{}')) JSON.stringify(data, refuseLossy);
   return { body: Buffer.from(json) };
 }
 

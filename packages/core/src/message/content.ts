@@ -35,3 +35,9 @@ export function readContent(
     publishedAt: Number.isNaN(time) ? undefined : new Date(time),
   }));
 }
+
+/** Spelt out, since spreading into a larger object is many times slower on Node 20. */
+export function toMessage(content: Content, attempt: number, signal: AbortSignal): Message {
+  const { id, topic, key, type, data, body, headers, publishedAt } = content;
+  return { id, topic, key, type, data, body, headers, publishedAt, attempt, signal };
+}

@@ -16,7 +16,8 @@ export interface ScopeRequest {
   signal?: AbortSignal;
 }
 
-interface Scope extends ScopeRequest {
+interface Scope {
+  request: ScopeRequest;
   bus: Scopes;
   open: boolean;
   outer: Scope | undefined;
@@ -25,8 +26,8 @@ interface Scope extends ScopeRequest {
 // One for all buses, since each instance slows every promise in the process.
 const storage = new AsyncLocalStorage<Scope | undefined>();
 
-function isOpen({ open, signal }: Scope): boolean {
-  return open && !signal?.aborted;
+function isOpen({ open, request }: Scope): boolean {
+  return open && !request.signal?.aborted;
 }
 
 /** Runs the work as if no transaction or handler had called it. */
@@ -45,7 +46,7 @@ export class Scopes {
   get current(): ScopeRequest | undefined {
     let scope = storage.getStore();
     while (scope && !(scope.bus === this && isOpen(scope))) scope = scope.outer;
-    return scope;
+    return scope?.request;
   }
 
   refuseInside(call: string, remedy: string): void {
@@ -57,7 +58,7 @@ export class Scopes {
   /** Also waits for calls on `tx` that the work left running, and fails if one of them does. */
   async run<T>(request: ScopeRequest, work: (tx: DelayedMessages) => MaybePromise<T>): Promise<T> {
     const outer = storage.getStore();
-    const scope: Scope = { ...request, bus: this, open: true, outer: outer?.open ? outer : undefined };
+    const scope: Scope = { request, bus: this, open: true, outer: outer?.open ? outer : undefined };
     const calls = new Pending();
     const tx = publisherOver(this.#composer, request.destination, (method, call) => {
       if (isOpen(scope)) return calls.add((async () => call())());

@@ -25,7 +25,7 @@ export function publisherOver(
   return {
     publish: (topic, data, options = {}) =>
       enter('publish', () => {
-        const item = { ...checkOptions('publish', options, PUBLISH_RULES), data };
+        const item = { data, ...checkOptions('publish', options, PUBLISH_RULES) };
         const published = composer.publish(resolveTopic(topic), [item], (messages) =>
           destination.append(messages, 'one'),
         );
