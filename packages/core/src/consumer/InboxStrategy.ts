@@ -47,6 +47,10 @@ export class InboxStrategy implements Strategy {
     const contents = await Promise.all(jobs.map((job) => job.read(settings)));
     if (contents.includes(undefined)) return false;
     const result = await this.#inTurn(false, () => this.#runFresh(jobs, contents as Content[]));
+    if ('error' in result && hasCode(result.error, 'PARTLY_APPLIED')) {
+      for (const job of jobs) await this.#parkFailed(job, 1, result.error);
+      return true;
+    }
     if ('error' in result || !result.ran) return false;
     for (const job of jobs) outcomes.settle(job, 'handled');
     return true;
@@ -97,10 +101,11 @@ export class InboxStrategy implements Strategy {
 
   async #parkFailed(job: Job, attempts: number, error: unknown): Promise<void> {
     const failure = this.#parts.outcomes.judge(job, attempts, error);
-    const seq = await this.#park(job, { kind: 'failed', attempts, failure });
-    // A store that applied part of the work has made the dead letter itself.
-    if (seq !== undefined) this.#failed(job, attempts, error, failure);
-    else if (hasCode(error, 'PARTLY_APPLIED')) this.#parts.outcomes.report(job, attempts, error, failure);
+    const parking = { kind: 'failed', attempts, failure } as const;
+    // A store that applied part of the work has made the dead letter itself, and needs only its notice.
+    if (hasCode(error, 'PARTLY_APPLIED')) await this.#inbox.park(this.#scope, job.envelope, parking);
+    else if ((await this.#park(job, parking)) === undefined) return;
+    this.#failed(job, attempts, error, failure);
   }
 
   #failed(job: Job, attempts: number, error: unknown, failure: ReturnType<Outcomes['judge']>): void {
