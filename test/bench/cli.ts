@@ -1,53 +1,56 @@
+import { writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
-import { type ServiceName, startService } from '../services';
-import { type Comparison, compare, quantile, type Result } from './comparison';
-import type { ContenderName } from './contenders';
-import { orderToStock } from './workloads/orderToStock';
+import { type Comparison, compare, type Result } from './comparison';
+import { markdownTable, svgChart } from './report';
+import { Servers } from './Servers';
+import { limits } from './suites/limits';
+import { targets } from './suites/targets';
+import { wide } from './suites/wide';
+
+const SUITES: Record<string, Comparison[]> = { targets, wide, limits };
 
 const { values: flags } = parseArgs({
   options: {
-    broker: { type: 'string', default: 'rabbitmq' },
-    store: { type: 'string', default: 'postgres' },
+    suite: { type: 'string', default: 'targets' },
+    broker: { type: 'string' },
+    store: { type: 'string' },
     only: { type: 'string', default: '' },
     rounds: { type: 'string', default: '3' },
+    chart: { type: 'string' },
     json: { type: 'boolean' },
   },
 });
 
-const [broker, store] = [
-  await startService(flags.broker as ServiceName),
-  await startService(flags.store as ServiceName),
-];
-const parts = { brokerUrl: broker.url, storeUrl: store.url, bodyBytes: 250 };
-const rate = (contender: ContenderName) => async (): Promise<number> =>
-  (await orderToStock(contender, parts, { count: 10_000, warmUp: 4000 })).perSecond;
-const p99 = (contender: ContenderName) => async (): Promise<number> =>
-  quantile((await orderToStock(contender, parts, { count: 500, warmUp: 4000, perSecond: 100 })).latenciesMs, 0.99);
-
-const comparisons: Comparison[] = [
-  { name: 'end to end, against unsafe', unit: '/s', target: 1, ours: rate('commitbus'), baseline: rate('unsafe') },
-  {
-    name: 'subscribeBatch, against unsafe',
-    unit: '/s',
-    target: 1,
-    ours: rate('commitbusBatch'),
-    baseline: rate('unsafe'),
-  },
-  {
-    name: 'p99 latency at 100 a second',
-    unit: 'ms',
-    lowerIsBetter: true,
-    target: 1 / 1.5,
-    ours: p99('commitbus'),
-    baseline: p99('unsafe'),
-  },
-];
+// A broker keeps only its own rows. A store replaces PostgreSQL in the rows that compare with the unsafe path.
+const chosen = (SUITES[flags.suite] ?? []).flatMap((comparison): Comparison[] => {
+  const { name, broker = 'rabbitmq', store = 'postgres' } = comparison;
+  if (!name.includes(flags.only) || broker !== (flags.broker ?? broker)) return [];
+  if (store === (flags.store ?? store)) return [comparison];
+  const portable = !comparison.store && name.endsWith('against unsafe');
+  return portable
+    ? [{ ...comparison, name: `${name}, with ${flags.store}`, store: flags.store as Comparison['store'] }]
+    : [];
+});
+if (chosen.length === 0) throw new Error(`No row matches these flags. Suites: ${Object.keys(SUITES).join(', ')}`);
 
 const results: Result[] = [];
-for (const comparison of comparisons.filter(({ name }) => name.includes(flags.only))) {
-  console.error(comparison.name);
-  results.push(await compare(comparison, Number(flags.rounds)));
+for (const comparison of chosen) {
+  const { broker = 'rabbitmq', store = 'postgres', networkDelayMs } = comparison;
+  const servers = new Servers();
+  try {
+    const [brokerUrl, storeUrl] = await Promise.all([
+      servers.start(broker, networkDelayMs),
+      servers.start(store, networkDelayMs),
+    ]);
+    const result = await compare(comparison, { brokerUrl, storeUrl }, Number(flags.rounds));
+    results.push(result);
+    console.error(markdownTable([result]).split('\n').at(-1));
+  } catch (error) {
+    console.error(`${comparison.name}: ${error}`);
+    process.exitCode = 1;
+  } finally {
+    await servers.dispose();
+  }
 }
-await Promise.all([broker.dispose(), store.dispose()]);
-if (flags.json) console.log(JSON.stringify({ results }));
-else console.table(results);
+if (flags.chart) writeFileSync(flags.chart, svgChart(results));
+console.log(flags.json ? JSON.stringify({ results }) : markdownTable(results));

@@ -1,11 +1,24 @@
+import type { ServiceName } from '../services';
+import type { Parts } from './contenders/Contender';
+
+export type Measure = (parts: Parts) => Promise<number>;
+
 /** One line of the report: ours against a baseline, measured in turns. */
 export interface Comparison {
   name: string;
-  unit: string;
-  lowerIsBetter?: boolean;
-  target: number;
-  ours(): Promise<number>;
-  baseline(): Promise<number>;
+  /** Default: RabbitMQ and PostgreSQL. */
+  broker?: ServiceName;
+  store?: ServiceName | 'sqlite';
+  /** Added to each direction of both connections. */
+  networkDelayMs?: number;
+  /** Default: messages a second. Of any other, less is better. */
+  unit?: 'ms' | 'MB' | '% of a core' | 'queries a second';
+  target?: number;
+  /** Caps the rounds of a long measurement. */
+  maxRounds?: number;
+  ours: Measure;
+  /** A number is a fixed limit. */
+  baseline: Measure | number;
 }
 
 export interface Result {
@@ -16,7 +29,7 @@ export interface Result {
   baseline: number;
   /** Turned so that higher is better. */
   ratio: number;
-  target: number;
+  target: number | null;
   /** The lowest and highest ratio of a single round. */
   spread: [number, number];
 }
@@ -27,23 +40,18 @@ export function quantile(values: number[], q: number): number {
   return ((sorted[Math.floor(at)] ?? Number.NaN) + (sorted[Math.ceil(at)] ?? Number.NaN)) / 2;
 }
 
-export async function compare(comparison: Comparison, rounds: number): Promise<Result> {
-  const { name, unit, target, lowerIsBetter } = comparison;
+export async function compare(comparison: Comparison, parts: Parts, rounds: number): Promise<Result> {
+  const { name, unit, target = null, maxRounds = rounds } = comparison;
   const samples = { ours: [] as number[], baseline: [] as number[] };
-  for (let round = 0; round < rounds; round++) {
-    const turns = round % 2 === 0 ? (['baseline', 'ours'] as const) : (['ours', 'baseline'] as const);
-    for (const side of turns) samples[side].push(await comparison[side]());
+  for (let round = 0; round < Math.min(rounds, maxRounds); round++) {
+    for (const side of round % 2 === 0 ? (['baseline', 'ours'] as const) : (['ours', 'baseline'] as const)) {
+      const measure = comparison[side];
+      samples[side].push(typeof measure === 'number' ? measure : await measure(parts));
+    }
   }
-  const ratioOf = (ours: number, baseline: number): number => (lowerIsBetter ? baseline / ours : ours / baseline);
+  const ratioOf = (ours: number, baseline: number): number => (unit ? baseline / ours : ours / baseline);
   const [ours, baseline] = [quantile(samples.ours, 0.5), quantile(samples.baseline, 0.5)];
   const ratios = samples.ours.map((value, round) => ratioOf(value, samples.baseline[round] as number));
-  return {
-    name,
-    unit,
-    ours,
-    baseline,
-    ratio: ratioOf(ours, baseline),
-    target,
-    spread: [Math.min(...ratios), Math.max(...ratios)],
-  };
+  const spread: Result['spread'] = [Math.min(...ratios), Math.max(...ratios)];
+  return { name, unit: unit ?? 'a second', ours, baseline, ratio: ratioOf(ours, baseline), target, spread };
 }

@@ -1,4 +1,5 @@
-import type { Database, Queryable } from '../database';
+import type { Untyped } from '@commitbus/core';
+import type { Database } from '../databases/Database';
 
 export interface Order {
   id: string;
@@ -7,24 +8,39 @@ export interface Order {
   padding: string;
 }
 
-export interface Setting {
+export interface Parts {
   brokerUrl: string;
   storeUrl: string;
+}
+
+export interface Variant {
+  bodyBytes?: number;
+  /** How many keys the orders are spread over, for an ordered group. */
+  keys?: number;
+  topics?: number;
+  /** Fixed, for a run on tables that were filled beforehand. */
+  busName?: string;
+}
+
+export interface Setting extends Parts, Variant {
   /** New for each run: names the topic, and prefixes the tables. */
   name: string;
-  bodyBytes: number;
-  /** How many keys the orders are spread over, in an ordered run. */
-  keys?: number;
 }
 
 export interface Service extends Setting {
   database: Database;
-  /** Inserts the order, or its reservation. */
-  write(db: Queryable, orders: Order[]): Promise<unknown>;
+  /** Inserts the orders, or their reservations. */
+  write(db: Untyped, orders: Order[]): Promise<unknown>;
 }
 
 /** One way to get an order from the order service to the stock service. Each side runs in a process of its own. */
 export interface Contender {
-  producer(service: Service): Promise<(order: Order, key?: string) => Promise<unknown>>;
+  producer(service: Service): Promise<(order: Order, number: number) => Promise<unknown>>;
   consumer(service: Service): Promise<unknown>;
 }
+
+export const encode = (order: Order): { id: string; body: Buffer } => ({
+  id: order.id,
+  body: Buffer.from(JSON.stringify(order)),
+});
+export const decode = ({ body }: { body: Buffer }): Order => JSON.parse(String(body));

@@ -1,36 +1,58 @@
-import { type Bus, createBus } from '@commitbus/core';
-import type { Queryable } from '../database';
+import { type Bus, createBus, type MessageOptions } from '@commitbus/core';
 import type { Contender, Order, Service } from './Contender';
 
-function open({ brokerUrl, database, name }: Service, side: string): Promise<Bus<Queryable, never>> {
-  return createBus({ broker: brokerUrl, store: database.store, name: `${name}-${side}` });
+function open({ brokerUrl, database, name, busName = name }: Service, side: string): Promise<Bus<unknown, never>> {
+  return createBus({ broker: brokerUrl, store: database.store, name: `${busName}-${side}` });
+}
+
+function topicsOf({ name, topics = 1 }: Service): string[] {
+  return Array.from({ length: topics }, (_, index) => `${name}-${index}`);
+}
+
+function producerWith(receipts?: MessageOptions['receipts']): Contender['producer'] {
+  return async (service) => {
+    const bus = await open(service, 'orders');
+    const topics = topicsOf(service);
+    return (order, number) =>
+      bus.transaction(async (tx) => {
+        await service.write(tx.db, [order]);
+        const key = service.keys === undefined ? undefined : `k${number % service.keys}`;
+        await tx.publish(topics[number % topics.length] as string, order, { key, receipts });
+      });
+  };
 }
 
 export const commitbus: Contender = {
-  async producer(service) {
-    const bus = await open(service, 'orders');
-    return (order, key) =>
-      bus.transaction(async (tx) => {
-        await service.write(tx.db, [order]);
-        await tx.publish(service.name, order, { key });
-      });
-  },
+  producer: producerWith(),
   async consumer(service) {
     const bus = await open(service, 'stock');
     const options = { group: 'stock', ordered: service.keys !== undefined };
-    return bus.subscribe<Order>(service.name, options, ({ data }, { db }) => service.write(db, [data]));
+    for (const topic of topicsOf(service)) {
+      await bus.subscribe<Order>(topic, options, ({ data }, { db }) => service.write(db, [data]));
+    }
   },
 };
 
-export const commitbusBatch: Contender = {
+export const batches: Contender = {
   producer: commitbus.producer,
   async consumer(service) {
     const bus = await open(service, 'stock');
-    return bus.subscribeBatch<Order>(service.name, { group: 'stock' }, (messages, { db }) =>
+    return bus.subscribeBatch<Order>(topicsOf(service)[0] as string, { group: 'stock' }, (messages, { db }) =>
       service.write(
         db,
         messages.map(({ data }) => data),
       ),
     );
+  },
+};
+
+export const receipts: Contender = { ...commitbus, producer: producerWith({ groups: ['stock'], within: '1m' }) };
+
+export const halfMessages: Contender = {
+  ...commitbus,
+  async producer(service) {
+    const bus = await open(service, 'orders');
+    const halves = await bus.halfMessages(topicsOf(service)[0] as string, { check: () => 'unknown' });
+    return (order) => halves.send(order, () => service.write(service.database.pool, [order]).then(() => 'commit'));
   },
 };

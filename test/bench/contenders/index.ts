@@ -1,6 +1,15 @@
-import { commitbus, commitbusBatch } from './commitbus';
-import { unsafe } from './unsafe';
+import type { Contender } from './Contender';
 
-export const contenders = { commitbus, commitbusBatch, unsafe };
+/** Loaded one at a time, so that no process pays for another contender's start-up or promise hooks. */
+export const contenders = {
+  commitbus: async () => (await import('./commitbus')).commitbus,
+  batches: async () => (await import('./commitbus')).batches,
+  receipts: async () => (await import('./commitbus')).receipts,
+  halfMessages: async () => (await import('./commitbus')).halfMessages,
+  unsafe: async () => (await import('./unsafe')).unsafe,
+  handWritten: async () => (await import('./handWritten')).handWritten,
+  peerReplication: async () => (await import('./pgTransactionalOutbox')).pgTransactionalOutbox('replication'),
+  peerPolling: async () => (await import('./pgTransactionalOutbox')).pgTransactionalOutbox('polling'),
+} satisfies Record<string, () => Promise<Contender>>;
 
 export type ContenderName = keyof typeof contenders;

@@ -1,5 +1,5 @@
 import { openRawBroker } from '../raw';
-import type { Contender } from './Contender';
+import { type Contender, decode, encode } from './Contender';
 
 /** Write, then publish; consume with no inbox. A crash loses or doubles messages. */
 export const unsafe: Contender = {
@@ -7,11 +7,11 @@ export const unsafe: Contender = {
     const broker = await openRawBroker(brokerUrl, name);
     return async (order) => {
       await write(database.pool, [order]);
-      await broker.publish(order.id, Buffer.from(JSON.stringify(order)));
+      await broker.publish(encode(order));
     };
   },
   async consumer({ brokerUrl, name, database, write }) {
     const broker = await openRawBroker(brokerUrl, name);
-    await broker.consume(16, async (_id, body) => void (await write(database.pool, [JSON.parse(String(body))])));
+    await broker.consume((message) => write(database.pool, [decode(message)]));
   },
 };

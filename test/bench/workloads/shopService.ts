@@ -3,27 +3,26 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { serve } from '../Child';
 import { type ContenderName, contenders } from '../contenders';
 import type { Order, Service, Setting } from '../contenders/Contender';
-import { openDatabase } from '../database';
+import { openDatabase } from '../databases';
+import { clockMs, inParallel, peakMegabytes } from './common';
 
 const WRITERS = 16;
 const ORDER_OVERHEAD_BYTES = 80;
 
-const clockMs = (): number => Number(process.hrtime.bigint() / 1000n) / 1000;
-
-let place: (count: number) => Promise<unknown>;
+let place: (number: number) => Promise<unknown>;
 let latencies: number[] = [];
 let reserved = (): void => {};
 
-function service(setting: Setting, table: string, onWrite: (orders: Order[]) => void): Service {
-  const database = openDatabase(setting.storeUrl);
+async function service(setting: Setting, table: string, written: (orders: Order[]) => void): Promise<Service> {
+  const database = await openDatabase(setting.storeUrl);
   return {
     ...setting,
     database,
-    write(db, orders) {
-      onWrite(orders);
-      const rows = database.placeholders(orders.length).replaceAll(', ', '), (');
-      return db.query(
-        `insert into ${setting.name}_${table} (id) values (${rows})`,
+    async write(db, orders) {
+      written(orders);
+      await database.insert(
+        db,
+        `${setting.name}_${table}`,
         orders.map(({ id }) => id),
       );
     },
@@ -31,32 +30,29 @@ function service(setting: Setting, table: string, onWrite: (orders: Order[]) => 
 }
 
 const methods = {
+  peakMegabytes,
+
   async startOrders(contender: ContenderName, setting: Setting): Promise<void> {
-    const send = await contenders[contender].producer(service(setting, 'orders', () => {}));
-    const padding = 'x'.repeat(Math.max(0, setting.bodyBytes - ORDER_OVERHEAD_BYTES));
-    place = (number) =>
-      send({ id: randomUUID(), at: clockMs(), padding }, setting.keys ? `k${number % setting.keys}` : undefined);
+    const send = await (await contenders[contender]()).producer(await service(setting, 'orders', () => {}));
+    const padding = 'x'.repeat((setting.bodyBytes ?? 250) - ORDER_OVERHEAD_BYTES);
+    place = (number) => send({ id: randomUUID(), at: clockMs(), padding }, number);
   },
 
   async startStock(contender: ContenderName, setting: Setting): Promise<void> {
-    const onWrite = (orders: Order[]): void => {
+    const written = (orders: Order[]): void => {
       for (const { at } of orders) latencies.push(clockMs() - at);
       reserved();
     };
-    await contenders[contender].consumer(service(setting, 'reservations', onWrite));
+    await (await contenders[contender]()).consumer(await service(setting, 'reservations', written));
   },
 
   /** As fast as the writers can, or at a steady rate. */
   async placeOrders(count: number, perSecond?: number): Promise<void> {
     const startedAt = clockMs();
-    let next = 0;
-    const writer = async (): Promise<void> => {
-      for (let number = next++; number < count; number = next++) {
-        if (perSecond) await sleep(startedAt + (number * 1000) / perSecond - clockMs());
-        await place(number);
-      }
-    };
-    await Promise.all(Array.from({ length: WRITERS }, writer));
+    await inParallel(WRITERS, count, async (number) => {
+      if (perSecond) await sleep(startedAt + (number * 1000) / perSecond - clockMs());
+      await place(number);
+    });
   },
 
   /** Gives each order's time from its writer to its handler. */

@@ -1,0 +1,46 @@
+import type { Comparison } from '../comparison';
+import { inPublisher } from '../workloads/publishing';
+import { publishRate, shopRate } from './measures';
+
+const COUNT = 2500;
+const plain = shopRate('commitbus', {}, COUNT);
+
+function againstUnsafe(name: string, where: Partial<Comparison>, bodyBytes = 250, count = COUNT): Comparison {
+  const [ours, baseline] = [shopRate('commitbus', { bodyBytes }, count), shopRate('unsafe', { bodyBytes }, count)];
+  return { name: `${name}, against unsafe`, ...where, ours, baseline };
+}
+
+/** Features and inputs that have no target. */
+export const wide: Comparison[] = [
+  {
+    name: 'No store, awaited publish, against raw',
+    ours: publishRate('storeless', 'awaited', 3000),
+    baseline: publishRate('raw', 'awaited', 3000),
+  },
+  {
+    name: 'No store, publishAll, against raw',
+    ours: publishRate('storeless', 'batches', 40_000),
+    baseline: publishRate('raw', 'batches', 40_000),
+  },
+  {
+    name: 'No store, atomic publishAll, against plain',
+    ours: publishRate('storeless', 'atomic', 40_000),
+    baseline: publishRate('storeless', 'batches', 40_000),
+  },
+  { name: 'Half messages, against a transaction', ours: shopRate('halfMessages', {}, COUNT), baseline: plain },
+  { name: 'Receipts, against none', ours: shopRate('receipts', {}, COUNT), baseline: plain },
+  { name: 'One hot key, against unordered', ours: shopRate('commitbus', { keys: 1 }, 1000), baseline: plain },
+  { name: '200 topics, against one', ours: shopRate('commitbus', { topics: 200 }, COUNT), baseline: plain },
+  againstUnsafe('100 B bodies', {}, 100),
+  againstUnsafe('10 kB bodies', {}, 10_000, 1500),
+  againstUnsafe('1 MB bodies', {}, 1_000_000, 80),
+  againstUnsafe('1 ms of network delay', { networkDelayMs: 1 }),
+  {
+    name: 'Start-up, against the raw drivers',
+    unit: 'ms',
+    ours: (parts) => inPublisher((child) => child.call('startUp', parts, true)),
+    baseline: (parts) => inPublisher((child) => child.call('startUp', parts, false)),
+  },
+  againstUnsafe('Redis', { store: 'redis' }),
+  againstUnsafe('SQLite', { store: 'sqlite' }, 250, 1500),
+];

@@ -1,0 +1,26 @@
+import { randomBytes } from 'node:crypto';
+
+export const newName = (): string => `bench_${randomBytes(5).toString('hex')}`;
+
+export const clockMs = (): number => Number(process.hrtime.bigint() / 1000n) / 1000;
+
+/** Runs the step for each number below `count`, `width` at a time. */
+export async function inParallel(
+  width: number,
+  count: number,
+  step: (number: number) => Promise<unknown>,
+): Promise<void> {
+  let next = 0;
+  const loop = async (): Promise<void> => {
+    for (let number = next++; number < count; number = next++) await step(number);
+  };
+  await Promise.all(Array.from({ length: width }, loop));
+}
+
+export async function perSecond(count: number, work: () => Promise<unknown>): Promise<number> {
+  const startedAt = performance.now();
+  await work();
+  return count / ((performance.now() - startedAt) / 1000);
+}
+
+export const peakMegabytes = async (): Promise<number> => process.resourceUsage().maxRSS / 1024;
