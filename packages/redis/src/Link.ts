@@ -77,7 +77,7 @@ export class Link {
       if (error instanceof CommitbusError || (signal?.aborted && error === signal.reason)) throw error;
       // A demoted master keeps its connections, and only a new one finds its successor.
       if (!isRefusal(error) || /\b(READONLY|MASTERDOWN)\b/.test(error.message)) this.#drop(client);
-      const failure = storeError(error, this.#options);
+      const failure = storeError(error);
       if (!commits || !sent || isRefusal(error)) throw failure;
       throw new CommitbusError('COMMIT_UNKNOWN', `The commit may or may not have been applied. ${failure.message}`);
     } finally {
@@ -107,7 +107,7 @@ export class Link {
     };
     const ready = open().catch((error: unknown) => {
       this.#drop(client);
-      throw storeError(firstError ?? error, this.#options);
+      throw storeError(firstError ?? error);
     });
     return { client, ready };
   }

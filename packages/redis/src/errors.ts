@@ -1,5 +1,4 @@
 import { CommitbusError, describeError, type ErrorCode } from '@commitbus/core';
-import type { RedisOptions } from 'ioredis';
 
 const DENIED = /\b(WRONGPASS|NOAUTH|NOPERM)\b|invalid password|user executing the script/;
 /** Refusals that come before any write, and pass. */
@@ -11,14 +10,11 @@ export function isRefusal(error: unknown): error is Error {
 }
 
 /** Keeps no cause, since ioredis hangs a command's arguments on its error. */
-export function storeError(error: unknown, { password, sentinelPassword }: RedisOptions): CommitbusError {
+export function storeError(error: unknown): CommitbusError {
   if (error instanceof CommitbusError) return error;
   const text = describeError(error);
-  // An unknown command is echoed with its arguments, which may be cut short in mid-password.
-  let shown = text.replace(/,? with args beginning with.*/s, '');
-  for (const secret of [password, sentinelPassword]) {
-    if (secret && typeof secret === 'string') shown = shown.replaceAll(secret, '***');
-  }
+  // The server echoes the arguments of a command that it does not know, which for AUTH is the password.
+  const shown = text.replace(/,? with args beginning with.*/s, '');
   const [code, context]: [ErrorCode, string] = DENIED.test(text)
     ? ['AUTH_FAILED', 'Redis denied access']
     : isRefusal(error) && !NOT_NOW.test(text)

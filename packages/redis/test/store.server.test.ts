@@ -1,0 +1,227 @@
+import { randomUUID } from 'node:crypto';
+import { redis } from '@commitbus/redis';
+import fc from 'fast-check';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { startService } from '../../../test/services';
+import { collect, eventually, gate, openBus } from '../../../test/support/buses';
+import { ALL_SHARDS, EVERYTHING, envelope, limits, openClient, openStore, SCOPE } from './support';
+
+let url;
+beforeAll(async () => {
+  const server = await startService('redis', { settings: { appendfsync: 'everysec' } });
+  url = server.url;
+  return () => server.dispose();
+});
+
+const code = (code) => expect.objectContaining({ code });
+const append = (store, envelopes, hold?) =>
+  store.transaction(async (tx) => tx.append(envelopes.map((envelope) => ({ envelope, checkId: false, hold }))));
+
+describe('tx.db', () => {
+  test("uses a lent client's prefix and database, and leaves the client as it was", async () => {
+    const client = openClient(url, { keyPrefix: 'a[*]:', db: 3 });
+    const options = { ...client.options };
+    const store = await openStore(client, 'lent');
+    const bytes = Buffer.from([0, 255, 13, 10]);
+    await store.transaction(async ({ db }) => {
+      db.hset('h', { a: 1 }).set('bytes', bytes).call('INCRBY', 'n', 2).xgroup('CREATE', 's', 'g', '$', 'MKSTREAM');
+      bytes.fill(1);
+    });
+    await append(store, [envelope('a', 'k')]);
+    expect(await store.busNames()).toEqual(['lent']);
+    await store.erase();
+    await store.close();
+    expect([await client.hgetall('h'), await client.get('n')]).toEqual([{ a: '1' }, '2']);
+    expect(await client.getBuffer('bytes')).toEqual(Buffer.from([0, 255, 13, 10]));
+    expect((await client.keys('*')).sort()).toEqual(['bytes', 'commitbus', 'h', 'n', 's'].map((key) => `a[*]:${key}`));
+    expect(client.options).toEqual(options);
+  });
+
+  test('refuses at the call what a commit cannot apply, and everything after the end', async () => {
+    const store = await openStore(url);
+    const ended = await store.transaction(async ({ db }) => {
+      const calls = [() => db.get('a'), () => db.select(1), () => db.exec(), () => db.flushall(), () => db.eval('', 0)];
+      for (const call of [...calls, () => db.set('a', 1, () => {})]) expect(call).toThrow(code('UNSUPPORTED'));
+      expect(() => db.rpush('long', ...Array(7900).fill(1))).toThrow(code('INVALID_DATA'));
+      return db.rpush('long', ...Array(7899).fill(1));
+    });
+    expect(await openClient(url).llen('long')).toBe(7899);
+    expect(() => ended.set('a', 1)).toThrow(code('TRANSACTION_ENDED'));
+    expect(() => store.join(openClient(url).multi())).toThrow(code('NOT_A_TRANSACTION'));
+  });
+
+  test('a failed command in a transaction is named, and nothing is published', async () => {
+    const bus = await openBus({ store: redis(url) });
+    const seen = await collect(bus, 't');
+    const key = randomUUID();
+    const failed = bus.transaction(async (tx) => {
+      await tx.publish('t', 'lost', { key: 'k' });
+      tx.db.incr(key).lpush(key, 'x').incr(key);
+    });
+    await expect(failed).rejects.toThrow(code('PARTLY_APPLIED'));
+    await expect(failed).rejects.toThrow(new RegExp(`command 2 of 3, LPUSH ${key}.*WRONGTYPE`));
+    await bus.publish('t', 'next', { key: 'k' });
+    await eventually(() => seen).toEqual(['next']);
+    expect(await openClient(url).get(key)).toBe('1');
+  });
+
+  test.each([1, 2])('a failed command in attempt %i makes a dead letter that waits to be replayed', async (failing) => {
+    const [bus, client, key] = [await openBus({ store: redis(url) }), openClient(url), randomUUID()];
+    const notices = await collect(bus, 'dead');
+    await client.set(`${key}:list`, 'text');
+    const options = { group: 'g', ordered: true, deadLetterTopic: 'dead', retry: { backoff: 1 } };
+    await bus.subscribe('t', options, ({ data, attempt }, { db }) => {
+      if (attempt < failing) throw new Error('not yet');
+      db.incr(key).rpush(`${key}:list`, data);
+    });
+    await bus.publishAll('t', [
+      { data: 'a', key: 'k' },
+      { data: 'b', key: 'k' },
+    ]);
+    await eventually(async () => (await bus.status()).blockedKeys).toMatchObject([{ key: 'k', depth: 2, dead: true }]);
+    await eventually(() => notices).toEqual(['a']);
+    expect(await bus.deadLetters.list()).toMatchObject([
+      { attempts: failing, error: expect.stringContaining('partly applied') },
+    ]);
+    expect(bus.errors).toContainEqual(code('PARTLY_APPLIED'));
+    expect(await client.get(key)).toBe('1');
+    await client.del(`${key}:list`);
+    await bus.deadLetters.replay({});
+    await eventually(() => client.lrange(`${key}:list`, 0, -1)).toEqual(['a', 'b']);
+  });
+
+  test('no message of a partly applied batch runs again unasked', async () => {
+    const store = await openStore(url);
+    const batch = [envelope('a', 'k'), envelope('b', 'k')];
+    const handled = store.inbox.handle(SCOPE, batch, limits(), async ({ db }) => void db.call('nonsense'));
+    await expect(handled).rejects.toThrow(code('PARTLY_APPLIED'));
+    await store.records.discard({ id: 'a' });
+    expect(await store.inbox.due(SCOPE, [], 10)).toEqual([]);
+    await store.records.replay({ id: 'b' });
+    expect(await store.inbox.due(SCOPE, [], 10)).toMatchObject([{ envelope: batch[1] }]);
+  });
+});
+
+describe('answers that go stale', () => {
+  const ref = { kind: 'delayed', topic: 't', id: 'a' };
+
+  test('work whose cancel was overtaken runs again, and only that run is applied', async () => {
+    const [store, key] = [await openStore(url), randomUUID()];
+    await append(store, [envelope('a')], { kind: 'delayed', atMs: 1 });
+    await store.inbox.handle(SCOPE, [envelope('m')], limits(), async (tx) => {
+      tx.db.rpush(key, String(await tx.remove(ref)));
+      await store.held.release(ALL_SHARDS, 10);
+    });
+    expect(await openClient(url).lrange(key, 0, -1)).toEqual(['false']);
+    expect(await store.outbox.read(EVERYTHING)).toHaveLength(1);
+  });
+
+  test('of many that delay one id, or cancel it, exactly one wins', async () => {
+    const store = await openStore(url);
+    const message = { envelope: envelope('a'), checkId: true, hold: { kind: 'delayed', inMs: 60_000 } };
+    const race = (work) => Promise.all([1, 2, 3].map(() => store.transaction(work).catch((error) => error.code)));
+    expect(await race((tx) => tx.append([message]))).toEqual([undefined, 'DUPLICATE_ID', 'DUPLICATE_ID']);
+    expect(await race((tx) => tx.remove(ref))).toEqual([true, false, false]);
+  });
+});
+
+describe('leases', () => {
+  test('a key waits for its handler, until the signal says otherwise', async () => {
+    const store = await openStore(url);
+    const [started, finish, order] = [gate(), gate(), []];
+    const handle = (id, work, signal?) => store.inbox.handle(SCOPE, [envelope(id, 'k')], limits(signal), work);
+    const first = handle('a', async () => started.open() ?? finish.opened.then(() => order.push('a')));
+    await started.opened;
+    const second = handle('b', async () => order.push('b'));
+    await expect(handle('c', async () => order.push('c'), AbortSignal.timeout(100))).rejects.toThrow(/timeout/);
+    finish.open();
+    expect([await first, await second, order]).toEqual([true, true, ['a', 'b']]);
+  });
+
+  test("a running handler's lease is renewed", async () => {
+    const [name, client] = [randomUUID(), openClient(url)];
+    const store = await openStore(url, name);
+    await store.inbox.handle(SCOPE, [envelope('a')], limits(), async () => {
+      const lock = `commitbus:${name}:lock:id t g a`;
+      await client.pexpire(lock, 60_000);
+      await eventually(() => client.pttl(lock)).toBeGreaterThan(600_000);
+    });
+  });
+
+  test.each([
+    ['taken over applies nothing', true],
+    ['left alone still commits', false],
+  ])('a handler whose lapsed lease was %s', async (_, contested) => {
+    const [name, client] = [randomUUID(), openClient(url)];
+    const store = await openStore(url, name);
+    const handle = (work) => store.inbox.handle(SCOPE, [envelope('a')], limits(), work);
+    const slow = handle(async ({ db }) => {
+      db.rpush(name, 'slow');
+      await client.pexpire(`commitbus:${name}:lock:id t g a`, 60_000);
+      if (contested) await handle(async (rival) => rival.db.rpush(name, 'rival'));
+    });
+    expect(await slow.catch((error) => error.code)).toBe(contested ? 'STORE_UNAVAILABLE' : true);
+    expect(await client.lrange(name, 0, -1)).toEqual([contested ? 'rival' : 'slow']);
+  });
+});
+
+test('the outbox reads as a plain list would', async () => {
+  const row = fc.record({ topic: fc.constantFrom('t', 'u'), key: fc.constantFrom(undefined, 'a', 'b', 'c', 'd') });
+  const fate = fc.constantFrom('wait', 'wait', 'wait', 'wait', 'sent', 'dead', 'skip');
+  const rows = fc.array(fc.tuple(row, fate), { maxLength: 60, size: 'max' });
+  const store = await openStore(url);
+  const property = fc.asyncProperty(rows, fc.nat(40), fc.subarray(['t']), async (plan, limit, skipTopics) => {
+    await store.erase();
+    const envelopes = plan.map(([{ topic, key }], index) => envelope(String(index), key, topic));
+    await append(store, envelopes);
+    const stored = await store.outbox.read(EVERYTHING);
+    expect(stored.map((row) => row.envelope)).toEqual(envelopes);
+    const fated = (fate) => stored.filter((_, index) => plan[index][1] === fate);
+    const seqs = (rows) => rows.map(({ seq }) => seq);
+    await store.outbox.delete(seqs(fated('sent')));
+    await store.outbox.fail(seqs(fated('dead')), 'refused', true);
+    const skipLanes = fated('skip').map((row) => row.envelope.lane);
+    const expected = stored.filter(
+      ({ seq, envelope: { lane, topic } }) =>
+        !seqs(fated('sent')).includes(seq) &&
+        !fated('dead').some((dead) => dead.envelope.lane === lane && dead.seq <= seq) &&
+        !skipLanes.includes(lane) &&
+        !skipTopics.includes(topic),
+    );
+    const read = await store.outbox.read({ ...EVERYTHING, limit, skipLanes, skipTopics });
+    expect(seqs(read)).toEqual(seqs(expected).slice(0, limit));
+    expect(await store.records.replay({})).toBe(fated('dead').length);
+    expect(await store.outbox.read(EVERYTHING)).toHaveLength(plan.length - fated('sent').length);
+  });
+  await fc.assert(property, { seed: 5, numRuns: 40 });
+});
+
+test('a backlog adds no commands to the regular calls, and can be paged', async () => {
+  const [store, client] = [await openStore(url), openClient(url)];
+  const processed = async () => Number(/total_commands_processed:(\d+)/.exec(await client.info('stats'))[1]);
+  const fill = async (from, length) => {
+    const many = (key?, topic?) => Array.from({ length }, (_, n) => envelope(String(from + n), key, topic));
+    await append(store, [...many('hot'), ...many(undefined, 'paused')]);
+    await append(store, many(), { kind: 'delayed', inMs: 3_600_000 });
+    await store.inbox.handle(SCOPE, many(), limits(), async () => {});
+  };
+  const cost = async () => {
+    const before = await processed();
+    const query = { ...EVERYTHING, skipLanes: [envelope('', 'hot').lane], skipTopics: ['paused'] };
+    expect(await store.outbox.read(query)).toEqual([]);
+    await Promise.all([store.peek(ALL_SHARDS, 600), store.held.release(ALL_SHARDS, 100), store.records.summarize()]);
+    await Promise.all([store.inbox.prune(60_000, 100), store.records.list({ stage: 'inbox', id: '7' }, page(0))]);
+    return (await processed()) - before;
+  };
+  const page = (offset) => ({ limit: 2, offset });
+  await fill(0, 400);
+  const small = await cost();
+  await fill(400, 5000);
+  expect(await cost()).toBe(small);
+  expect(await store.records.list({}, page(10_799))).toMatchObject([
+    { stage: 'outbox', id: '5399' },
+    { stage: 'delayed', id: '0' },
+  ]);
+  expect([await store.records.count({}), await store.records.count({ key: 'hot' })]).toEqual([21_600, 5400]);
+  await eventually(() => store.inbox.prune(0, 5000)).toBe(5000);
+});
