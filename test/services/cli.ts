@@ -7,7 +7,8 @@ import { StandingServices } from './standing';
 import type { ServiceName } from './types';
 
 const ALL_NAMES = Object.keys(RECIPES) as ServiceName[];
-const PUBLIC_NAMES = ALL_NAMES.filter((name) => name !== 'pgbouncer');
+const ON_REQUEST: ServiceName[] = ['pgbouncer', 'rabbitmq-cluster', 'kafka-cluster'];
+const PUBLIC_NAMES = ALL_NAMES.filter((name) => !ON_REQUEST.includes(name));
 
 const USAGE = `Usage: npm run services -- up|down|kill|url [name...] [--state <folder>]
 
@@ -16,7 +17,7 @@ const USAGE = `Usage: npm run services -- up|down|kill|url [name...] [--state <f
   kill  send SIGKILL and keep the data
   url   print the URL alone
 
-Names: ${PUBLIC_NAMES.join(', ')} (the default is all of these), and pgbouncer.`;
+Names: ${PUBLIC_NAMES.join(', ')} (the default is all of these), and ${ON_REQUEST.join(', ')}.`;
 
 type Action = (services: StandingServices, names: ServiceName[]) => Promise<void>;
 

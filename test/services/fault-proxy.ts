@@ -15,6 +15,8 @@ export interface FaultProxy {
    * for a request with that text in one TCP chunk, so that polls and heartbeats do not spring the trap.
    */
   cutBeforeReply(containing?: string): void;
+  /** Whether `cutBeforeReply` still waits for its request. */
+  trapIsSet(): boolean;
   /** Holds traffic back for this long in each direction, in order. */
   delay(ms: number): void;
   /** Ends every fault. Black-holed connections stay dead. */
@@ -126,6 +128,7 @@ export async function startFaultProxy(service: Pick<Service, 'name' | 'url' | 'p
     cutBeforeReply(containing = '') {
       faults.trap = containing;
     },
+    trapIsSet: () => faults.trap !== undefined,
     delay(ms) {
       faults.delayMs = ms;
     },

@@ -1,9 +1,10 @@
 import type { Instance } from './instance';
-import type { ProxyRoute, ServiceOptions, Settings } from './types';
+import type { Cluster, ProxyRoute, ServiceOptions, Settings } from './types';
 
 export interface Endpoint {
   url: string;
   proxyRoute?: ProxyRoute;
+  cluster?: Cluster;
 }
 
 export interface Recipe {

@@ -1,4 +1,14 @@
-export type ServiceName = 'postgres' | 'rabbitmq' | 'kafka' | 'rocketmq' | 'activemq' | 'mysql' | 'redis' | 'pgbouncer';
+export type ServiceName =
+  | 'postgres'
+  | 'rabbitmq'
+  | 'kafka'
+  | 'rocketmq'
+  | 'activemq'
+  | 'mysql'
+  | 'redis'
+  | 'pgbouncer'
+  | 'rabbitmq-cluster'
+  | 'kafka-cluster';
 
 export type Settings = Record<string, string | number | boolean>;
 
@@ -19,6 +29,13 @@ export interface ProxyRoute {
   targetPort: number;
 }
 
+export interface Cluster {
+  /** Sends SIGKILL to the node that leads the most queues or partitions. */
+  killLeader(): Promise<void>;
+  /** Starts that node again. */
+  rejoin(): Promise<void>;
+}
+
 export interface Service {
   name: ServiceName;
   /** As commitbus takes it. */
@@ -29,6 +46,8 @@ export interface Service {
   ports: Readonly<Record<string, number>>;
   /** Absent when a fault proxy cannot stand in front of this instance. */
   proxyRoute?: ProxyRoute;
+  /** Absent on a single server. */
+  cluster?: Cluster;
   /** Sends SIGKILL to all of its processes, and resolves once they are gone. */
   kill(): Promise<void>;
   /** Starts it again on the same ports and data, and resolves when it is ready. */

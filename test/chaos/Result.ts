@@ -1,0 +1,46 @@
+import { check, type Verdict, VIOLATIONS, type Violation } from './checker/check';
+import type { History } from './checker/History';
+import { type Recovery, recovery } from './checker/recovery';
+import type { RunOptions } from './options';
+
+export interface Result extends Record<Violation, number>, Recovery {
+  options: RunOptions;
+  messages: number;
+  faults: number;
+  faultsByKind: Record<string, number>;
+  /** Processes that ended with an error, or did not end after `close()`. */
+  crashes: string[];
+  offenders: Verdict['offenders'];
+  wallSeconds: number;
+  /** The folder of the clients' logs, if it was kept. */
+  logs?: string;
+}
+
+export function resultOf(
+  options: RunOptions,
+  history: History,
+  kinds: { name: string }[],
+  crashes: string[],
+  wallMs: number,
+): Result {
+  const { messages, counts, offenders } = check(history);
+  const struck = (name: string): number => history.faults.filter(({ kind }) => kind === name).length;
+  return {
+    options,
+    messages,
+    faults: history.faults.length,
+    faultsByKind: Object.fromEntries(kinds.map(({ name }) => [name, struck(name)])),
+    ...counts,
+    crashes,
+    ...recovery(history),
+    offenders,
+    wallSeconds: Math.round(wallMs / 1000),
+  };
+}
+
+/** A run that carried nothing, or missed a kind of fault, has shown nothing. */
+export function passed(result: Result): boolean {
+  const { messages, faultsByKind, options, crashes } = result;
+  const tried = messages > 0 && Object.values(faultsByKind).every((count) => count >= options.each);
+  return tried && crashes.length === 0 && VIOLATIONS.every((violation) => result[violation] === 0);
+}

@@ -1,0 +1,108 @@
+import type { History, LogLine, Posting } from './History';
+import { type Trace, tell, tracesOf } from './traces';
+
+export const PATIENCE_MS = 60_000;
+const TOLD_OF_EACH_KIND = 3;
+
+export const VIOLATIONS = ['lost', 'phantom', 'doubled', 'reordered', 'early', 'stuck', 'unbalanced'] as const;
+export type Violation = (typeof VIOLATIONS)[number];
+
+export interface Verdict {
+  /** Committed transfers. */
+  messages: number;
+  counts: Record<Violation, number>;
+  /** The first few of each kind. */
+  offenders: { violation: Violation; subject: string; history: string[] }[];
+}
+
+function linesOf({ lines }: Trace, event: LogLine['event']): LogLine[] {
+  return lines.filter((line) => line.event === event);
+}
+
+function isLost(trace: Trace): boolean {
+  if (!trace.debit) return linesOf(trace, 'committed').length > 0;
+  return trace.credits.length + trace.refunds.length + trace.leftovers.length === 0;
+}
+
+function isPhantom(trace: Trace): boolean {
+  if (trace.debit && linesOf(trace, 'rolled-back').length > 0) return true;
+  const arrived = trace.credits.length + linesOf(trace, 'called').length > 0;
+  return arrived && (!trace.debit || trace.refunds.length > 0);
+}
+
+function isEarly(trace: Trace): boolean {
+  const due = trace.transfer?.due ?? 0;
+  return [...linesOf(trace, 'called'), ...trace.credits].some(({ at }) => at < due);
+}
+
+function isStuck({ transfer, debit, credits, refunds, leftovers }: Trace, lastFaultEnd: number): boolean {
+  if (transfer?.poison && leftovers.some(({ stage, dead }) => dead && stage === 'inbox')) return false;
+  // The copy of a handled message may wait a while longer for its receipt.
+  const settled = credits.length + refunds.length > 0;
+  if (leftovers.some(({ stage, dead }) => dead || stage !== 'receipt' || !settled)) return true;
+  const deadline = Math.max(lastFaultEnd, transfer?.due ?? debit?.at ?? 0) + PATIENCE_MS;
+  return credits.length > 0 && credits.every(({ at }) => at > deadline);
+}
+
+/** The ids that were first credited after a later transfer of their account. */
+function overtaken({ books }: History): Set<string> {
+  const postings = Object.values(books).flatMap(({ journal }) => journal);
+  const ordered = (kind: Posting['kind']): Posting['transfers'] =>
+    postings.flatMap((posting) => (posting.kind === kind ? posting.transfers.filter((each) => each.ordered) : []));
+  const positions = new Map(ordered('debit').map(({ id }, position) => [id, position]));
+  const furthest = new Map<string, number>();
+  const late = new Set<string>();
+  for (const { id, topic, account } of ordered('credit')) {
+    const position = positions.get(id);
+    if (position === undefined) continue;
+    positions.delete(id);
+    if (position < (furthest.get(`${topic} ${account}`) ?? 0)) late.add(id);
+    else furthest.set(`${topic} ${account}`, position);
+  }
+  return late;
+}
+
+/** Balances that differ from what the committed transfers come to. Poison stays in its dead letter. */
+function wrongBalances({ books }: History, traces: Trace[]): [string, number][] {
+  const surplus = new Map<string, number>();
+  const add = (name: string, amount: number): unknown => surplus.set(name, (surplus.get(name) ?? 0) + amount);
+  for (const [name, balance] of Object.values(books).flatMap(({ balances }) => Object.entries(balances))) {
+    add(name, balance);
+  }
+  for (const { transfer, refunds } of traces) {
+    if (!transfer || refunds.length > 0) continue;
+    add(`out:${transfer.account}`, transfer.amount);
+    if (!transfer.poison) add(`in:${transfer.account}`, -transfer.amount);
+  }
+  return [...surplus].filter(([, amount]) => amount !== 0);
+}
+
+/** Judges a run that has ended: whatever is unhandled by now counts as lost or stuck. */
+export function check(history: History): Verdict {
+  const traces = [...tracesOf(history).values()];
+  const lastFaultEnd = Math.max(0, ...history.faults.map(({ to }) => to));
+  const late = overtaken(history);
+  const rules: [Violation, (trace: Trace) => boolean][] = [
+    ['lost', isLost],
+    ['phantom', isPhantom],
+    ['doubled', ({ credits, refunds }) => credits.length > 1 || refunds.length > 1],
+    ['reordered', ({ id }) => late.has(id)],
+    ['early', isEarly],
+    ['stuck', (trace) => isStuck(trace, lastFaultEnd)],
+  ];
+  const counts = {} as Verdict['counts'];
+  const offenders: Verdict['offenders'] = [];
+  for (const [violation, breaks] of rules) {
+    const found = traces.filter(breaks);
+    counts[violation] = found.length;
+    for (const trace of found.slice(0, TOLD_OF_EACH_KIND)) {
+      offenders.push({ violation, subject: trace.id, history: tell(trace, history) });
+    }
+  }
+  const wrong = wrongBalances(history, traces);
+  counts.unbalanced = wrong.length;
+  for (const [subject, surplus] of wrong.slice(0, TOLD_OF_EACH_KIND)) {
+    offenders.push({ violation: 'unbalanced', subject, history: [`off by ${surplus}`] });
+  }
+  return { messages: traces.filter(({ debit }) => debit).length, counts, offenders };
+}

@@ -1,0 +1,94 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { check } from './check';
+import { recovery } from './recovery';
+
+const transfer = (id, more = {}) => ({ id, topic: 't', account: 'a', amount: 5, ...more });
+const [first, second] = [transfer('1', { ordered: true }), transfer('2', { ordered: true })];
+const [delayed, poison] = [transfer('3', { due: 500 }), transfer('4', { poison: true })];
+
+const posting =
+  (kind) =>
+  (each, at = 1000) => ({ kind, at, by: 'p', transfers: [each] });
+const [debit, credit, refund] = ['debit', 'credit', 'refund'].map(posting);
+const line = (event, { id }, at = 1000) => ({ event, at, by: 'p', ids: [id] });
+const left = ({ id }, stage, dead) => ({ id, stage, dead });
+const fault = (from, to, outage = false) => ({ kind: 'kill', target: 'p', from, to, outage });
+
+/** The balances follow from the journal, unless they are given. */
+function forge({ journal = [], log = [], leftovers = [], faults = [], balances = undefined }) {
+  const total = (wanted) => 5 * journal.filter(({ kind }) => kind === wanted).length;
+  const booked = { 'out:a': total('refund') - total('debit'), 'in:a': total('credit') };
+  return { books: { east: { journal, balances: balances ?? booked } }, log, leftovers, faults };
+}
+
+const violations = (parts) => Object.fromEntries(Object.entries(check(forge(parts)).counts).filter(([, n]) => n > 0));
+
+test.each([
+  ['transfers in order', { journal: [debit(first), debit(second), credit(first), credit(second)] }],
+  ['unordered transfers', { journal: [debit(delayed), debit(first), credit(first), credit(delayed, 500)] }],
+  ['a rollback', { log: [line('rolled-back', first)] }],
+  [
+    'unknown outcomes',
+    { journal: [debit(first), credit(first)], log: [line('unknown', first), line('unknown', second)] },
+  ],
+  ['a retry', { journal: [debit(first), credit(first)], log: [line('called', first), line('called', first)] }],
+  ['a cancel', { journal: [debit(delayed), refund(delayed)] }],
+  ['dead poison', { journal: [debit(poison)], leftovers: [left(poison, 'inbox', true)] }],
+  ['a receipt under way', { journal: [debit(first), credit(first)], leftovers: [left(first, 'receipt', false)] }],
+  ['a wait through faults', { journal: [debit(first), credit(first, 150_000)], faults: [fault(0, 90_000)] }],
+])('sound: %s', (_, parts) => {
+  expect(violations(parts)).toEqual({});
+});
+
+test.each([
+  ['a debit alone', { journal: [debit(first)] }, { lost: 1, unbalanced: 1 }],
+  ['a commit that left nothing', { log: [line('committed', first)] }, { lost: 1 }],
+  ['poison with no dead letter', { journal: [debit(poison)] }, { lost: 1 }],
+  ['a credit alone', { journal: [credit(first)] }, { phantom: 1, unbalanced: 1 }],
+  ['a call for what never committed', { log: [line('called', first)] }, { phantom: 1 }],
+  [
+    'a rollback that held',
+    { journal: [debit(first), credit(first)], log: [line('rolled-back', first)] },
+    { phantom: 1 },
+  ],
+  [
+    'a cancel that failed',
+    { journal: [debit(delayed), refund(delayed), credit(delayed)] },
+    { phantom: 1, unbalanced: 1 },
+  ],
+  ['two credits', { journal: [debit(first), credit(first), credit(first)] }, { doubled: 1, unbalanced: 1 }],
+  ['two refunds', { journal: [debit(delayed), refund(delayed), refund(delayed)] }, { doubled: 1, unbalanced: 1 }],
+  ['a swap', { journal: [debit(first), debit(second), credit(second), credit(first)] }, { reordered: 1 }],
+  ['an early call', { journal: [debit(delayed), credit(delayed)], log: [line('called', delayed, 499)] }, { early: 1 }],
+  ['a row left', { journal: [debit(first)], leftovers: [left(first, 'outbox', false)] }, { stuck: 1, unbalanced: 1 }],
+  ['a dead letter', { journal: [debit(first)], leftovers: [left(first, 'inbox', true)] }, { stuck: 1, unbalanced: 1 }],
+  ['a half message in doubt', { leftovers: [left(first, 'prepared', false)] }, { stuck: 1 }],
+  ['a late credit', { journal: [debit(first), credit(first, 150_001)], faults: [fault(0, 90_000)] }, { stuck: 1 }],
+  [
+    'a wrong balance',
+    { journal: [debit(first), credit(first)], balances: { 'out:a': -5, 'in:a': 6 } },
+    { unbalanced: 1 },
+  ],
+])('caught: %s', (_, parts, expected) => {
+  expect(violations(parts)).toEqual(expected);
+});
+
+test("an offender's history shows the faults of its time", () => {
+  const journal = [debit(first, 0), credit(first, 1000), credit(first, 3000)];
+  const [offender] = check(forge({ journal, faults: [fault(2000, 2500), fault(9000, 9500)] })).offenders;
+  expect(offender.history.slice(1).map((text) => text.split(' ')[1])).toEqual(['debit', 'credit', 'FAULT', 'credit']);
+});
+
+test('resuming takes a transfer begun after the fault, and later outages do not count', () => {
+  const journal = [debit(first, 50), credit(first, 110), debit(second, 120), credit(second, 1000)];
+  const faults = [fault(0, 100), fault(200, 500, true), fault(400, 600, true)];
+  expect(recovery(forge({ journal, faults }))).toMatchObject({ resumeMs: 500, drainMs: 400 });
+});
+
+test('the checker imports only its own files', () => {
+  const sources = readdirSync(import.meta.dirname).filter((name) => !name.endsWith('.test.ts'));
+  const text = sources.map((name) => readFileSync(`${import.meta.dirname}/${name}`, 'utf8')).join('');
+  const imported = new Set([...text.matchAll(/(?:from |import\()'([^']+)'/g)].map(([, path]) => path));
+  expect(imported).toEqual(new Set(['./History', './traces']));
+});

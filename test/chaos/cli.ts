@@ -1,0 +1,76 @@
+import { parseArgs } from 'node:util';
+import { campaign } from './campaign';
+import { BROKERS, DEFAULTS, type RunOptions, SABOTAGES, STORES } from './options';
+import { passed } from './Result';
+import { details, table } from './report';
+import { runChaos } from './run/runChaos';
+
+const USAGE = `Usage: npm run chaos -- [options]
+
+  --broker <name>    ${BROKERS.join(', ')} (default: ${DEFAULTS.broker})
+  --store <name>     ${STORES.join(', ')} (default: ${DEFAULTS.store})
+  --seed <n>         default: ${DEFAULTS.seed}
+  --seconds <n>      how long faults go on, at least (default: ${DEFAULTS.seconds})
+  --each <n>         go on until each kind of fault has struck this often (default: ${DEFAULTS.each})
+  --rate <n>         transfers a second, at most (default: ${DEFAULTS.rate})
+  --faults <a,b>     only these kinds
+  --control          plain write-then-publish in place of commitbus, on rabbitmq and postgres
+  --sabotage <name>  disable one of ${SABOTAGES.join(', ')}
+  --campaign <file>  run every broker and store in turn, appending the results to this JSON file
+  --keep             keep the clients' logs even if the run passes
+  --json             print the result as JSON`;
+
+function oneOf<T extends string>(flag: string, given: string, choices: readonly T[]): T {
+  const choice = choices.find((each) => each === given);
+  if (!choice) throw new Error(`--${flag} must be one of ${choices.join(', ')}, not ${JSON.stringify(given)}`);
+  return choice;
+}
+
+async function main(): Promise<boolean> {
+  const [text, flag] = [{ type: 'string' }, { type: 'boolean' }] as const;
+  const { values } = parseArgs({
+    options: {
+      ...{ broker: text, store: text, seed: text, seconds: text, each: text, rate: text, faults: text },
+      ...{ sabotage: text, campaign: text, control: flag, keep: flag, json: flag, help: flag },
+    },
+  });
+  if (values.help) {
+    console.log(USAGE);
+    return true;
+  }
+  const whole = (name: 'seed' | 'seconds' | 'each' | 'rate'): number => {
+    const given = values[name] ?? String(DEFAULTS[name]);
+    if (!/^\d+$/.test(given)) throw new Error(`--${name} must be a whole number, not ${JSON.stringify(given)}`);
+    return Number(given);
+  };
+  if (values.campaign !== undefined) {
+    const stray = Object.keys(values).find((name) => !['campaign', 'seed', 'json'].includes(name));
+    if (stray) throw new Error(`--campaign has its own list of runs, and takes no --${stray}`);
+    const { results, ok } = await campaign(values.campaign, whole('seed'));
+    console.log(values.json ? JSON.stringify(results) : table(results));
+    return ok;
+  }
+  const options: RunOptions = {
+    broker: oneOf('broker', values.broker ?? DEFAULTS.broker, values.control ? ['rabbitmq'] : BROKERS),
+    store: oneOf('store', values.store ?? DEFAULTS.store, values.control ? ['postgres'] : STORES),
+    ...{ seed: whole('seed'), seconds: whole('seconds'), each: whole('each'), rate: whole('rate') },
+    faults: values.faults?.split(','),
+    control: values.control,
+    sabotage: values.sabotage === undefined ? undefined : oneOf('sabotage', values.sabotage, SABOTAGES),
+  };
+  if (options.control && options.sabotage) throw new Error('The control has nothing to sabotage');
+  if (options.sabotage === 'key-lock' && options.store !== 'postgres') {
+    throw new Error('--sabotage key-lock needs --store postgres');
+  }
+  const result = await runChaos(options, values.keep);
+  console.error(details(result));
+  console.log(values.json ? JSON.stringify(result) : table([result]));
+  return passed(result);
+}
+
+try {
+  process.exitCode = (await main()) ? 0 : 1;
+} catch (error) {
+  console.error((error as Error).message);
+  process.exitCode = 2;
+}

@@ -1,0 +1,39 @@
+export const BROKERS = [
+  'rabbitmq',
+  'activemq',
+  'rocketmq',
+  'kafka',
+  'rabbitmq-cluster',
+  'kafka-cluster',
+  'sqlite',
+] as const;
+export const STORES = ['postgres', 'mysql', 'redis', 'sqlite'] as const;
+export const SABOTAGES = ['inbox', 'key-lock', 'confirm'] as const;
+
+export type BrokerName = (typeof BROKERS)[number];
+export type StoreName = (typeof STORES)[number];
+export type Sabotage = (typeof SABOTAGES)[number];
+
+export interface RunOptions {
+  broker: BrokerName;
+  store: StoreName;
+  seed: number;
+  /** Faults go on for this long, and then until each kind has struck `each` times. */
+  seconds: number;
+  each: number;
+  /** Transfers a second, while the consumers keep up. */
+  rate: number;
+  /** Default: every kind that applies. */
+  faults?: string[];
+  control?: boolean;
+  sabotage?: Sabotage;
+}
+
+export const DEFAULTS: RunOptions = {
+  broker: 'rabbitmq',
+  store: 'postgres',
+  seed: 1,
+  seconds: 30,
+  each: 1,
+  rate: 1500,
+};

@@ -1,0 +1,96 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { closeSync, openSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { Assignment, Orders, Signal } from '../worker/protocol';
+import { until } from './until';
+
+const TSX = createRequire(import.meta.url).resolve('tsx');
+const MAIN = fileURLToPath(new URL('../worker/main.ts', import.meta.url));
+const EXIT_PATIENCE_MS = 45_000;
+
+/** One process of a service, which is started again whenever it ends. */
+export class Seat {
+  readonly name: string;
+  /** The seats of one role and service. Only one of them is struck at a time. */
+  readonly team: string;
+  readonly role: Assignment['role'];
+  /** Ends that no fault explains. */
+  readonly crashes: string[] = [];
+  ready = false;
+  starts = 0;
+  /** Traps that sprang without ending the process. */
+  sprung = 0;
+  readonly #assignment: Omit<Assignment, 'name' | 'logFile'>;
+  readonly #folder: string;
+  #child: ChildProcess | undefined;
+  #rate = 0;
+  #retired = false;
+
+  constructor(assignment: Omit<Assignment, 'name' | 'logFile'>, number: number, folder: string) {
+    this.role = assignment.role;
+    this.team = `${assignment.service}-${assignment.role}`;
+    this.name = `${this.team}${number}`;
+    this.#assignment = assignment;
+    this.#folder = folder;
+    this.#start();
+  }
+
+  order(orders: Partial<Orders>): void {
+    this.#rate = orders.rate ?? this.#rate;
+    // A process that has just died needs no orders.
+    this.#child?.send(orders, () => {});
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.#child?.kill(signal);
+  }
+
+  async kill(): Promise<void> {
+    const child = this.#child;
+    this.signal('SIGKILL');
+    await until(() => !child || this.#child !== child);
+  }
+
+  /** Asks the process to close, and waits for it to end by itself. */
+  async close(): Promise<void> {
+    const child = this.#child;
+    this.order({ stop: true });
+    if (await until(() => !child || this.#child !== child, EXIT_PATIENCE_MS)) return;
+    this.crashes.push(`${this.name}-${this.starts} did not end within ${EXIT_PATIENCE_MS} ms of close()`);
+    await this.kill();
+  }
+
+  /** The next end is the last. */
+  retire(): this {
+    this.#retired = true;
+    return this;
+  }
+
+  #start(): void {
+    const name = `${this.name}-${++this.starts}`;
+    const assignment: Assignment = { ...this.#assignment, name, logFile: join(this.#folder, `${name}.jsonl`) };
+    const output = openSync(join(this.#folder, `${name}.out`), 'a');
+    // The kernel ends it with this process, even while it is frozen.
+    const child = spawn('setpriv', ['--pdeathsig=KILL', process.execPath, '--import', TSX, MAIN], {
+      env: { ...process.env, CHAOS_ASSIGNMENT: JSON.stringify(assignment) },
+      stdio: ['ignore', output, output, 'ipc'],
+    });
+    closeSync(output);
+    this.#child = child;
+    child.on('message', (signal: Signal) => {
+      if (this.#child !== child) return;
+      if (signal === 'sprung') return void this.sprung++;
+      this.ready = true;
+      this.order({ rate: this.#rate });
+    });
+    child.once('exit', (code, signal) => {
+      if (code !== 0 && signal !== 'SIGKILL')
+        this.crashes.push(`${name} ended with ${signal ?? code}: see ${name}.out`);
+      this.ready = false;
+      this.#child = undefined;
+      if (!this.#retired) this.#start();
+    });
+  }
+}

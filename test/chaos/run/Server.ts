@@ -1,0 +1,43 @@
+import { join } from 'node:path';
+import { BROKERS, STORES } from '../../conformance/pairings';
+import type { Part } from '../../conformance/parts/Part';
+import { type FaultProxy, type Service, startFaultProxy, startService } from '../../services';
+import type { BrokerName, StoreName } from '../options';
+
+const PARTS: Record<BrokerName | StoreName, Part> = {
+  ...BROKERS,
+  ...STORES,
+  'rabbitmq-cluster': BROKERS.rabbitmq,
+  'kafka-cluster': BROKERS.kafka,
+};
+
+/** The broker or the store of a run. SQLite has no service and no proxy. */
+export interface Server {
+  name: BrokerName | StoreName;
+  leaseMs: number;
+  service?: Service;
+  proxy?: FaultProxy;
+  /** `file` names the database where SQLite keeps it. */
+  url(file: string, proxied?: boolean): string;
+  dispose(): Promise<void>;
+}
+
+export async function startServer(name: BrokerName | StoreName, folder: string): Promise<Server> {
+  const { leaseMs, options } = PARTS[name];
+  if (name === 'sqlite') {
+    return { name, leaseMs, url: (file) => `sqlite:${join(folder, `${file}.db`)}`, dispose: async () => {} };
+  }
+  const service = await startService(name, { ...options, proxied: true });
+  const proxy = service.proxyRoute && (await startFaultProxy(service));
+  return {
+    name,
+    leaseMs,
+    service,
+    proxy,
+    url: (_file, proxied) => (proxied && proxy ? proxy.url : service.url),
+    async dispose() {
+      await proxy?.close();
+      await service.dispose();
+    },
+  };
+}

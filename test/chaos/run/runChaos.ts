@@ -1,0 +1,126 @@
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { check, PATIENCE_MS } from '../checker/check';
+import type { Fault } from '../checker/History';
+import type { RunOptions } from '../options';
+import { passed, type Result, resultOf } from '../Result';
+import { MEAN_AMOUNT, SERVICES } from '../worker/protocol';
+import { Evidence } from './Evidence';
+import { type FaultKind, processFaults, serverFaults } from './faults';
+import { Nemesis } from './Nemesis';
+import { Seat } from './Seat';
+import { type Server, startServer } from './Server';
+import { until } from './until';
+
+const START_PATIENCE_MS = 120_000;
+const PRODUCERS = 4;
+/** Past a backlog of this many seconds' work, the producers slow to a trickle. */
+const MAX_BACKLOG_SECONDS = 8;
+const TRICKLE = 0.1;
+/** Sending goes on after the last fault, so that its recovery is measured too. */
+const AFTERMATH_MS = 2500;
+const LONGEST_DELAY_MS = 4000;
+/** The control keeps nothing for later, so once it is idle for this long it has finished. */
+const CONTROL_IDLE_MS = 5000;
+
+/** The first process of each team goes through the proxies, so their faults split the team. */
+function takeSeats(options: RunOptions, broker: Server, store: Server, folder: string): Seat[] {
+  return SERVICES.flatMap((service) =>
+    (['producer', 'consumer'] as const).flatMap((role) =>
+      [1, 2].map((number) => {
+        const urls = { brokerUrl: broker.url('broker', number === 1), storeUrl: store.url(service, number === 1) };
+        return new Seat({ options, service, role, ...urls }, number, folder);
+      }),
+    ),
+  );
+}
+
+function chosen(kinds: FaultKind[], { faults, control }: RunOptions): FaultKind[] {
+  // A plain consumer has no timeout, so a hang would hold its locks for good.
+  const names = kinds.map(({ name }) => name).filter((name) => !control || name !== 'hang-in-handler');
+  const unknown = faults?.find((name) => !names.includes(name));
+  if (unknown !== undefined) throw new Error(`'${unknown}' is no fault of this pairing, which has ${names.join(', ')}`);
+  return kinds.filter(({ name }) => (faults ?? names).includes(name));
+}
+
+/** Keeps the producers at work, as fast as the consumers allow, until `faults` have ended. */
+async function produce(seats: Seat[], evidence: Evidence, rate: number, faults: Promise<void>): Promise<void> {
+  let ended = false;
+  const ending = faults.then(() => sleep(AFTERMATH_MS));
+  const end = (): boolean => (ended = true);
+  ending.then(end, end);
+  while (!ended) {
+    // While the store is away nothing can be sent either.
+    const backlog = (await evidence.moneyUnderWay().catch(() => 0)) / MEAN_AMOUNT;
+    const share = backlog > rate * MAX_BACKLOG_SECONDS ? TRICKLE : 1;
+    for (const seat of seats) seat.order({ rate: (rate * share) / PRODUCERS });
+    await until(() => ended, 1500);
+  }
+  for (const seat of seats) seat.order({ rate: 0 });
+  await ending;
+}
+
+/** Resolves when nothing is left to deliver, or what is left counts as lost or stuck. */
+async function drain(evidence: Evidence, faults: Fault[], seats: Seat[], control: boolean): Promise<void> {
+  const deadline = Date.now() + LONGEST_DELAY_MS + PATIENCE_MS;
+  let [money, movedAt, checkAt] = [Number.NaN, Date.now(), 0];
+  while (Date.now() < deadline) {
+    await sleep(700);
+    const before = money;
+    money = await evidence.moneyUnderWay();
+    if (money !== before || seats.some(({ ready }) => !ready)) movedAt = Date.now();
+    else if (control && Date.now() - movedAt > CONTROL_IDLE_MS) return;
+    else if (!control && Date.now() > checkAt) {
+      const leftovers = await evidence.leftovers();
+      if (leftovers.some(({ dead, stage }) => !dead && stage !== 'receipt')) continue;
+      const checkedAt = Date.now();
+      const { counts } = check(await evidence.history(faults));
+      if (counts.lost + counts.stuck === 0) return;
+      // A check reads everything, and must leave the processor to the consumers.
+      checkAt = Date.now() + 3 * (Date.now() - checkedAt);
+    }
+  }
+}
+
+/** The logs are kept only if the run fails, or with `keep`. */
+export async function runChaos(options: RunOptions, keep = false): Promise<Result> {
+  const startedAt = Date.now();
+  const folder = mkdtempSync(join(tmpdir(), 'commitbus-chaos-'));
+  const starting = [startServer(options.broker, folder), startServer(options.store, folder)] as const;
+  let seats: Seat[] = [];
+  let evidence: Evidence | undefined;
+  try {
+    const [broker, store] = await Promise.all(starting);
+    evidence = await Evidence.open(options, store, folder);
+    seats = takeSeats(options, broker, store, folder);
+    const kinds = chosen(
+      [
+        ...processFaults(seats, Math.max(broker.leaseMs, store.leaseMs)),
+        ...serverFaults('broker', broker),
+        ...serverFaults('store', store),
+      ],
+      options,
+    );
+    const crashes = (): string[] => seats.flatMap((seat) => seat.crashes);
+    await until(() => seats.every(({ ready }) => ready) || crashes().length > 0, START_PATIENCE_MS);
+    if (seats.some(({ ready }) => !ready)) throw new Error(`The services did not start. Their logs are in ${folder}`);
+
+    const nemesis = new Nemesis(kinds, options);
+    await produce(seats, evidence, options.rate, nemesis.run());
+    writeFileSync(join(folder, 'faults.json'), JSON.stringify(nemesis.faults, null, 1));
+    await drain(evidence, nemesis.faults, seats, options.control ?? false);
+    await Promise.all(seats.map((seat) => seat.retire().close()));
+
+    const history = await evidence.history(nemesis.faults);
+    const result = resultOf(options, history, kinds, crashes(), Date.now() - startedAt);
+    if (keep || !(passed(result) || options.control || options.sabotage)) return { ...result, logs: folder };
+    rmSync(folder, { recursive: true });
+    return result;
+  } finally {
+    await Promise.all(seats.map((seat) => seat.retire().kill()));
+    await evidence?.close();
+    await Promise.allSettled(starting.map(async (server) => (await server).dispose()));
+  }
+}
