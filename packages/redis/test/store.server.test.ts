@@ -90,6 +90,18 @@ describe('tx.db', () => {
     await eventually(() => client.lrange(`${key}:list`, 0, -1)).toEqual(['a', 'b']);
   });
 
+  test('each message of a partly applied batch is reported and announced once', async () => {
+    const [bus, key] = [await openBus({ store: redis(url) }), randomUUID()];
+    const notices = await collect(bus, 'dead');
+    await bus.subscribeBatch('t', { group: 'g', deadLetterTopic: 'dead' }, (messages, { db }) => {
+      db.incrby(key, messages.length).call('nonsense');
+    });
+    await bus.publishAll('t', [{ data: 1 }, { data: 2 }, { data: 3 }]);
+    await eventually(() => notices.toSorted()).toEqual([1, 2, 3]);
+    await eventually(() => bus.errors).toEqual(Array(3).fill(code('PARTLY_APPLIED')));
+    expect([(await bus.status()).dead, await openClient(url).get(key)]).toEqual([3, '3']);
+  });
+
   test('no message of a partly applied batch runs again unasked', async () => {
     const store = await openStore(url);
     const batch = [envelope('a', 'k'), envelope('b', 'k')];
