@@ -1,5 +1,7 @@
 import type { Database } from './Database';
-import * as drivers from './drivers';
+import { mysql, postgres, redis, sqlite } from './drivers';
+
+const drivers = { mysql, postgres, redis, sqlite };
 
 export function openDatabase(url: string): Promise<Database> {
   return drivers[url.slice(0, url.indexOf(':')) as keyof typeof drivers](url);
