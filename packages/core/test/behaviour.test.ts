@@ -182,3 +182,32 @@ test('health goes by progress: a stuck outbox or group is a problem, until it mo
   await bus.close();
   expect((await bus.health()).healthy).toBe(false);
 });
+
+test.each(['returns', 'throws'])(
+  'a handler with no transaction that %s is not run again for a store outage',
+  async (ending) => {
+    const real = sqlite(':memory:');
+    let refusals = 0;
+    const awayAtFirst = (inbox, method) => {
+      const original = inbox[method].bind(inbox);
+      inbox[method] = (...args) =>
+        ++refusals <= 2 ? Promise.reject(new CommitbusError('STORE_UNAVAILABLE', 'away')) : original(...args);
+    };
+    const open = async (context) => {
+      const connection = await real.open(context);
+      for (const method of ['finish', 'fail']) awayAtFirst(connection.inbox, method);
+      return connection;
+    };
+    const bus = await openBus({ store: { name: 'flaky', open } });
+    let calls = 0;
+    await bus.subscribe('t', { group: 'g', transaction: false, retry: { maxAttempts: 1 } }, () => {
+      calls++;
+      if (ending === 'throws') throw new Error('no');
+    });
+    await bus.publish('t', 1);
+    await eventually(() => bus.records.list({ stage: 'inbox' })).toMatchObject([
+      { state: ending === 'throws' ? 'dead' : 'done' },
+    ]);
+    expect([calls, refusals]).toEqual([1, 3]);
+  },
+);

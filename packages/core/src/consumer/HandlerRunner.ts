@@ -2,6 +2,7 @@ import type { Message } from '../api/Message';
 import type { Middleware } from '../api/Middleware';
 import type { DelayedMessages } from '../api/Transaction';
 import { closedError } from '../broker/BrokerLink';
+import { hasCode } from '../errors/CommitbusError';
 import { type Content, toMessage } from '../message/content';
 import type { Destination } from '../producer/publisherOver';
 import type { Scopes } from '../producer/Scopes';
@@ -84,6 +85,11 @@ export class HandlerRunner {
     };
     await untilAborted(this.call(attempt, call, buffer), attempt.signal);
     return published;
+  }
+
+  /** It was `close` that cut the attempt short, which is no failure of the message. */
+  abandoned({ signal }: Attempt): boolean {
+    return hasCode(signal.reason, 'CLOSED');
   }
 
   stop(): void {

@@ -2,22 +2,15 @@ import { closedError } from '../broker/BrokerLink';
 import { CommitbusError, hasCode } from '../errors/CommitbusError';
 import type { Content } from '../message/content';
 import { HEADER } from '../message/wire';
-import { Appended } from '../producer/Outbox';
 import { LEASE_MS, type Renewer } from '../runtime/Renewer';
 import type { StoreSide } from '../StoreSide';
-import type { HandlerLimits, InboxScope, InboxStore, InboxWork, ParkedMessage, Parking } from '../store/InboxStore';
+import type { Failure, InboxScope, InboxStore, ParkedMessage, Parking } from '../store/InboxStore';
 import type { Call, HandlerRunner } from './HandlerRunner';
+import { type Begin, InboxRuns, type Result } from './InboxRuns';
 import type { Job } from './Job';
 import type { Outcomes } from './Outcomes';
-import { isOutage, type Strategy } from './processBatch';
+import type { Strategy } from './processBatch';
 import type { ConsumerSettings } from './settings';
-
-/** A real outage keeps a handler from starting. One that keeps striking mid-run is the handler's own doing. */
-const MAX_INTERRUPTIONS = 5;
-
-type Begin = (limits: HandlerLimits, work: InboxWork<unknown>) => Promise<boolean>;
-/** `ran` is false when the inbox did not admit the message. */
-type Result = { ran: boolean } | { error: unknown };
 
 export interface InboxParts {
   settings: ConsumerSettings;
@@ -34,11 +27,13 @@ export class InboxStrategy implements Strategy {
   readonly #parts: InboxParts;
   readonly #inbox: InboxStore;
   readonly #scope: InboxScope;
+  readonly #runs: InboxRuns;
 
   constructor(parts: InboxParts, scope: InboxScope) {
     this.#parts = parts;
     this.#inbox = parts.side.store.inbox;
     this.#scope = scope;
+    this.#runs = new InboxRuns(parts.side, parts.runner);
   }
 
   async together(jobs: Job[]): Promise<boolean> {
@@ -108,7 +103,7 @@ export class InboxStrategy implements Strategy {
     this.#failed(job, attempts, error, failure);
   }
 
-  #failed(job: Job, attempts: number, error: unknown, failure: ReturnType<Outcomes['judge']>): void {
+  #failed(job: Job, attempts: number, error: unknown, failure: Failure): void {
     const { outcomes, side } = this.#parts;
     outcomes.report(job, attempts, error, failure);
     outcomes.settle(job, failure.retryInMs === undefined ? 'dead' : 'kept');
@@ -148,53 +143,30 @@ export class InboxStrategy implements Strategy {
 
   #runFresh(jobs: Job[], contents: Content[]): Promise<Result> {
     const envelopes = jobs.map(({ envelope }) => envelope);
-    return this.#run(jobs, { contents, number: 1 }, (limits, work) =>
-      this.#inbox.handle(this.#scope, envelopes, limits, work),
-    );
+    const handle: Begin = (limits, work) => this.#inbox.handle(this.#scope, envelopes, limits, work);
+    return this.#runs.inTransaction(jobs, { contents, number: 1 }, handle, true);
   }
 
   #runParked(job: Job, parked: ParkedMessage, call: Call): Promise<Result> {
+    const { transactional } = this.#parts.settings;
     const finish: Begin = (limits, work) => this.#inbox.finish(this.#scope, parked, limits, work);
-    const { trueId } = job;
-    if (trueId === undefined || trueId === parked.envelope.id) return this.#run([job], call, finish);
+    const { trueId: id = parked.envelope.id } = job;
+    if (id === parked.envelope.id) {
+      return transactional
+        ? this.#runs.inTransaction([job], call, finish, true)
+        : this.#runs.detached(job, call, finish);
+    }
     // The provisional record keeps its key blocked until the true id is on record.
-    return this.#run([job], call, async (limits, work) => {
+    const underTrueId: Begin = async (limits, work) => {
       const ran = await this.#inbox.handle(
         { ...this.#scope, ordered: false },
-        [{ ...parked.envelope, id: trueId }],
+        [{ ...parked.envelope, id }],
         limits,
         work,
       );
       await finish(limits, async () => {});
       return ran;
-    });
-  }
-
-  /** Throws when it is the store that failed. */
-  #run(jobs: Job[], call: Call, begin: Begin): Promise<Result> {
-    const { settings, side, runner } = this.#parts;
-    return runner.attempt(async (attempt) => {
-      const appended = new Appended();
-      try {
-        const published = settings.transactional
-          ? undefined
-          : await runner.callDetached(attempt, call, side.outbox.remove);
-        attempt.awaitStore();
-        const ran = await begin(attempt, async (transaction) => {
-          const destination = appended.through(transaction);
-          if (published) return destination.append(published, 'atomic');
-          await runner.call(attempt, call, destination, { db: transaction.db });
-          attempt.awaitStore();
-        });
-        if (ran) side.waker.committed(appended.messages);
-        return { ran };
-      } catch (error) {
-        if (!attempt.started || (runner.stopped && attempt.signal.aborted)) throw error;
-        const excused =
-          isOutage(error) && jobs.map((job) => ++job.interruptions).some((count) => count <= MAX_INTERRUPTIONS);
-        if (excused) throw error;
-        return { error };
-      }
-    });
+    };
+    return this.#runs.inTransaction([job], call, underTrueId, transactional);
   }
 }

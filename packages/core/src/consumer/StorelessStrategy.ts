@@ -73,7 +73,7 @@ export class StorelessStrategy implements Strategy {
       } catch (error) {
         const outage =
           hasCode(error, 'PUBLISH_FAILED') && (!link.connection || hasCode(error.cause, 'BROKER_UNAVAILABLE'));
-        if (outage || (runner.stopped && attempt.signal.aborted)) throw error;
+        if (outage || runner.abandoned(attempt)) throw error;
         return { error };
       }
     });

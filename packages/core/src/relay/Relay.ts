@@ -102,6 +102,7 @@ export class Relay {
     this.#full = this.#inFlight.rows >= MAX_ROWS_IN_FLIGHT || this.#inFlight.bytes >= MAX_BYTES_IN_FLIGHT;
     if (this.#full || !link.connection || shards.length === 0 || limit === 0) return;
     const read = ++this.#reads;
+    if (this.#landings.some(({ row }) => this.#mayHaveFollowers(row))) this.#recorder.wake();
     const skipLanes = [...this.#flights.keys(), ...this.#holdups.lanes];
     const rows = await outbox.read({
       shards,
