@@ -1,31 +1,46 @@
-import { CommitbusError, describeError, suggest } from '@commitbus/core';
-import { type Command, UsageError } from './Command';
+import { EXIT } from './Command';
 import { conformance } from './commands/conformance';
+import { dashboard } from './commands/dashboard';
+import { doctor } from './commands/doctor';
+import { find } from './commands/find';
+import { migrate } from './commands/migrate';
+import { publish } from './commands/publish';
+import { relay } from './commands/relay';
+import { dead, delayed, half, outbox, parked } from './commands/stages';
+import { status } from './commands/status';
+import { topology } from './commands/topology';
+import { commandGroup } from './defineCommand';
+import { describeFailure } from './format/describeFailure';
+import { type Host, oneLine, Terminal } from './Terminal';
 
-const COMMANDS = new Map<string, Command>([['conformance', conformance]]);
-
-/** The command could not do its job, as opposed to 1: it did, and the answer is no. */
-const EXIT_TROUBLE = 2;
-
-function overview(): string {
-  const lines = [...COMMANDS].map(([name, { summary }]) => `  ${name.padEnd(14)}${summary}`);
-  return ['Usage: commitbus <command> [--help]', '', ...lines].join('\n');
-}
+const commitbus = commandGroup(
+  'commitbus',
+  'Operates a bus. Set STORE_URL and BROKER_URL, or give --store and --broker.\nExit codes: 0 done, 1 the answer is no, 2 could not run',
+  {
+    status,
+    find,
+    dead,
+    parked,
+    delayed,
+    half,
+    outbox,
+    publish,
+    migrate,
+    topology,
+    relay,
+    doctor,
+    dashboard,
+    conformance,
+  },
+);
 
 /** Gives the exit code. */
-export async function main([name = '', ...args]: string[]): Promise<number> {
-  const command = COMMANDS.get(name);
-  const help = command?.help ?? overview();
-  if (name === 'help' || [name, ...args].some((arg) => arg === '--help' || arg === '-h')) {
-    console.log(help);
-    return 0;
-  }
+export async function main(args: string[], host: Host = process): Promise<number> {
+  const terminal = new Terminal(host);
   try {
-    if (command) return await command.run(args);
-    throw new UsageError(name ? `Unknown command. ${suggest(name, [...COMMANDS.keys()])}` : 'Name a command');
+    return await commitbus.run(args, terminal);
   } catch (error) {
-    console.error(`commitbus: ${error instanceof CommitbusError ? `${error.code}: ` : ''}${describeError(error)}`);
-    if (error instanceof UsageError) console.error(`\n${help}`);
-    return EXIT_TROUBLE;
+    terminal.note(`commitbus: ${oneLine(describeFailure(error))}`);
+    return EXIT.trouble;
   }
 }

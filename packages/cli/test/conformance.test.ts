@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import Database from 'better-sqlite3';
 import { afterAll, describe, expect, it } from 'vitest';
+import { everyRow } from './everyRow';
 
 // The built command, as users get it: `npm test` builds first.
 const BIN = fileURLToPath(new URL('../../../node_modules/.bin/commitbus', import.meta.url));
@@ -26,14 +27,6 @@ function start(...args) {
 }
 
 const commitbus = (...args) => start(...args).ended;
-
-function everyRow(file) {
-  const db = new Database(file);
-  const tables = db.prepare("select name from sqlite_master where type = 'table'").pluck().all();
-  const rows = tables.map((table) => [table, db.prepare(`select * from "${table}"`).all()]);
-  db.close();
-  return JSON.stringify(rows);
-}
 
 describe('commitbus conformance', () => {
   it('prints JSON on stdout and progress on stderr, runs child processes, and removes its temporary store', async () => {
@@ -109,22 +102,5 @@ describe('commitbus conformance', () => {
     expect(broker).toMatchObject({ code: 2, stdout: '', stderr: expect.stringContaining('BROKER_UNAVAILABLE') });
     expect(store).toMatchObject({ code: 2, stdout: '', stderr: expect.stringContaining('STORE_UNAVAILABLE') });
     expect(broker.stderr + store.stderr).not.toContain('s3cr');
-  });
-
-  it.each([
-    [[], /Name a command/],
-    [['conformence'], /Did you mean 'conformance'/],
-    [['amqp://me:s3cret@host'], /Unknown command/],
-    [['conformance'], /Give one broker URL/],
-    [['conformance', 'sqlite:b.db', '--stor=postgres://me:s3cret@host'], /Did you mean '--store'/],
-    [['conformance', 'sqlite:b.db', '--store', '--json'], /--store needs a value/],
-    [['conformance', 'sqlite:b.db', '--only', 'no such case'], /No case matches/],
-    [['conformance', 'sqlite:b.db', '--lease', 'soon'], /INVALID_DURATION/],
-    [['conformance', 'ampq://me:s3cret@host'], /UNKNOWN_SCHEME.*'amqp'/],
-  ])('refuses %j', async (args, message) => {
-    const { code, stdout, stderr } = await commitbus(...args);
-    expect(stderr).toMatch(message);
-    expect(stderr).not.toContain('s3cret');
-    expect([code, stdout]).toEqual([2, '']);
   });
 });

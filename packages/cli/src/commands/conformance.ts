@@ -1,25 +1,12 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { type CaseInfo, listCases, type Report, runConformance, type Target } from '@commitbus/conformance';
+import { type CaseInfo, listCases, runConformance, type Target } from '@commitbus/conformance';
 import { parseDuration } from '@commitbus/core';
-import { type Command, UsageError } from '../Command';
-import { conformanceProgress, conformanceTable } from '../conformanceOutput';
-import { readArguments } from '../readArguments';
-
-const EXIT_INTERRUPTED = 130;
-const SIGNALS = ['SIGINT', 'SIGTERM'] as const;
-
-const help = `Usage: commitbus conformance <broker-url> [options]
-
-Checks every promise against your broker, under a throw-away name prefix, and deletes what it made.
-
-  --store <url>|none   The store to pair it with. Default: temporary SQLite files.
-  --only <text>        Run the cases whose promise or name contains this text.
-  --lease <duration>   The longest lease or session timeout, which some cases outlast. Default: 30s.
-  --json               Print the report as JSON.
-
-Exits 0 if no case failed, 1 if one did, and 2 if the suite could not start.`;
+import { EXIT, UsageError } from '../Command';
+import { defineCommand } from '../defineCommand';
+import { JSON_FLAG } from '../flags';
+import { conformanceProgress, conformanceTable } from '../format/conformance';
 
 function chooser(text = ''): (each: CaseInfo) => boolean {
   const only = ({ promise, name }: CaseInfo): boolean =>
@@ -34,37 +21,33 @@ function storeSource(option: string | undefined, folder: string): Target['store'
   return option.toLowerCase() === 'none' ? undefined : option;
 }
 
-async function run(args: string[]): Promise<number> {
-  const { values, positionals } = readArguments(args, {
-    store: { type: 'string' },
-    only: { type: 'string' },
-    lease: { type: 'string' },
-    json: { type: 'boolean' },
-  });
-  const [broker] = positionals;
-  if (!broker || positionals.length > 1) throw new UsageError('Give one broker URL');
-  const only = chooser(values.only);
-  const longestLeaseMs = values.lease === undefined ? undefined : parseDuration('--lease', values.lease);
-
-  const stop = new AbortController();
-  const interrupt = (): void => {
-    if (stop.signal.aborted) process.exit(EXIT_INTERRUPTED);
-    console.error('Interrupted: cleaning up. Interrupt again to leave at once.');
-    stop.abort();
-  };
-  for (const signal of SIGNALS) process.on(signal, interrupt);
-  const folder = await mkdtemp(join(tmpdir(), 'commitbus-conformance-'));
-  let report: Report;
-  try {
-    const target = { broker, store: storeSource(values.store, folder), longestLeaseMs };
-    report = await runConformance(target, { only, signal: stop.signal, ...conformanceProgress() });
-  } finally {
-    for (const signal of SIGNALS) process.off(signal, interrupt);
-    await rm(folder, { recursive: true, force: true });
-  }
-  console.log(values.json ? JSON.stringify(report, null, 2) : conformanceTable(report));
-  if (stop.signal.aborted) return EXIT_INTERRUPTED;
-  return report.cases.some(({ status }) => status === 'failed') ? 1 : 0;
-}
-
-export const conformance: Command = { summary: 'Check the promises against a broker and a store', help, run };
+export const conformance = defineCommand({
+  usage: 'conformance <broker-url>',
+  summary: 'Check the promises against a broker and a store',
+  details: `It works under a throw-away name prefix, and deletes what it made. It loads its servers hard, so it never
+takes them from the environment. Exits 0 if no case failed, 1 if one did, and 2 if the suite could not start.`,
+  expects: 'Give one broker URL',
+  flags: {
+    store: { value: '<url>|none', help: 'The store to pair it with. Default: temporary SQLite files.' },
+    only: { value: '<text>', help: 'Run the cases whose promise or name contains this text.' },
+    lease: {
+      value: '<duration>',
+      help: 'The longest lease or session timeout, which some cases outlast. Default: 30s.',
+    },
+    ...JSON_FLAG,
+  },
+  async run(values, [broker = ''], terminal) {
+    const only = chooser(values.only);
+    const longestLeaseMs = values.lease === undefined ? undefined : parseDuration('--lease', values.lease);
+    return terminal.interruptible(async (signal) => {
+      const folder = await mkdtemp(join(tmpdir(), 'commitbus-conformance-'));
+      const target = { broker, store: storeSource(values.store, folder), longestLeaseMs };
+      const report = await runConformance(target, { only, signal, ...conformanceProgress(terminal) }).finally(() =>
+        rm(folder, { recursive: true, force: true }),
+      );
+      terminal.report(values.json, report, conformanceTable(report));
+      if (signal.aborted) return EXIT.interrupted;
+      return report.cases.some(({ status }) => status === 'failed') ? EXIT.no : EXIT.ok;
+    });
+  },
+});

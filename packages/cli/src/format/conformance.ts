@@ -1,5 +1,6 @@
 import type { CaseResult, Report, RunOptions } from '@commitbus/conformance';
 import { groupBy } from '@commitbus/core';
+import type { Terminal } from '../Terminal';
 
 const STATUSES = ['passed', 'failed', 'not-run'] as const;
 const LABELS = { passed: 'passed ', failed: 'FAILED ', 'not-run': 'not run' };
@@ -9,16 +10,16 @@ function pairing({ broker, store }: Pick<Report, 'broker' | 'store'>): string {
 }
 
 /** A line on stderr as each case ends, which leaves stdout to the report. */
-export function conformanceProgress(): Pick<RunOptions, 'onStart' | 'onResult'> {
+export function conformanceProgress(terminal: Terminal): Pick<RunOptions, 'onStart' | 'onResult'> {
   let total = '';
   let finished = 0;
   return {
     onStart(run) {
       total = String(run.total);
-      console.error(`${pairing(run)}: ${total} cases, under the prefix ${run.prefix}`);
+      terminal.note(`${pairing(run)}: ${total} cases, under the prefix ${run.prefix}`);
     },
     onResult({ status, promise, name }) {
-      console.error(`[${String(++finished).padStart(total.length)}/${total}] ${LABELS[status]}  ${promise}: ${name}`);
+      terminal.note(`[${String(++finished).padStart(total.length)}/${total}] ${LABELS[status]}  ${promise}: ${name}`);
     },
   };
 }

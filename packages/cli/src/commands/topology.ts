@@ -1,0 +1,54 @@
+import { type Bus, type BusOptions, CommitbusError, createBus, groupBy } from '@commitbus/core';
+import { EXIT } from '../Command';
+import { defineCommand } from '../defineCommand';
+import { BROKER_FLAG, JSON_FLAG, STORE_FLAGS } from '../flags';
+import { table } from '../format/table';
+import { brokerOptions, withBus } from '../openBus';
+
+const RECENT = 1000;
+
+interface TopicGroups {
+  topic: string;
+  groups: string[];
+}
+
+async function known(bus: Bus): Promise<TopicGroups[]> {
+  const offset = Math.max(0, (await bus.records.count({ state: 'done' })) - RECENT);
+  const handled = await bus.records.list({ state: 'done', limit: RECENT, offset });
+  const { breakdown } = await bus.status();
+  // No user's name has a colon: those are the bus's own marks.
+  const places = [...breakdown, ...handled].filter(({ topic, group }) => !`${topic}${group}`.includes(':'));
+  return [...groupBy(places, ({ topic }) => topic)]
+    .map(([topic, each]) => ({ topic, groups: [...new Set(each.flatMap(({ group }) => group ?? []))].sort() }))
+    .sort((a, b) => (a.topic < b.topic ? -1 : 1));
+}
+
+async function provision(options: BusOptions): Promise<TopicGroups[]> {
+  await (await createBus({ ...options, logger: false })).close();
+  const topics = Object.entries(options.topics ?? {});
+  if (topics.length === 0) throw new CommitbusError('INVALID_OPTION', 'The file names no topic');
+  return topics.map(([topic, { groups = [] }]) => ({
+    topic,
+    groups: groups.map((group) => (typeof group === 'string' ? group : group.name)),
+  }));
+}
+
+export const topology = defineCommand({
+  usage: 'topology [file]',
+  summary: 'Show topics and groups, or create those of a file',
+  details: `With no file it shows what the store knows: the topics and groups of unfinished messages and of the last
+1,000 handled. With a file it creates what the broker lacks, and deletes nothing. The file is the 'topics' option as JSON:
+
+  { "orders": { "groups": ["billing", { "name": "stock", "ordered": true }] } }`,
+  flags: { ...STORE_FLAGS, ...BROKER_FLAG, ...JSON_FLAG },
+  async run(values, [file], terminal) {
+    const provisioned = file !== undefined;
+    const topics = provisioned
+      ? await provision(await brokerOptions({ broker: values.broker, topics: file }))
+      : await withBus(values, terminal, known);
+    const rows = topics.map(({ topic, groups }) => [topic, groups.join(', ') || undefined]);
+    const text = table([[provisioned ? 'PROVISIONED' : 'TOPIC', 'GROUPS'], ...rows]);
+    terminal.report(values.json, { provisioned, topics }, rows.length > 0 ? text : 'The store knows of no topic.');
+    return EXIT.ok;
+  },
+});

@@ -1,0 +1,77 @@
+import {
+  type Bus,
+  type BusOptions,
+  CommitbusError,
+  createBus,
+  hasCode,
+  loadStore,
+  type Store,
+  type StoreConnection,
+} from '@commitbus/core';
+import { UsageError } from './Command';
+import type { SENDING_FLAGS, STORE_FLAGS } from './flags';
+import type { Values } from './readArguments';
+import { readTopics } from './readTopics';
+import { oneLine, type Terminal } from './Terminal';
+
+export type StoreValues = Values<typeof STORE_FLAGS>;
+
+/** `--store none` overrides STORE_URL. */
+export function hasStore({ store }: StoreValues): boolean {
+  return store !== undefined && store.toLowerCase() !== 'none';
+}
+
+export function storeOf(values: StoreValues): Promise<Store> {
+  if (!hasStore(values)) throw new UsageError('This needs a store: give --store <url>, or set STORE_URL');
+  return loadStore(values.store as string);
+}
+
+export async function brokerOptions(values: Values<typeof SENDING_FLAGS>): Promise<BusOptions> {
+  if (!values.broker) throw new UsageError('This needs a broker: give --broker <url>, or set BROKER_URL');
+  const topics = values.topics === undefined ? undefined : await readTopics(values.topics);
+  return { broker: values.broker, topics, provision: !values['no-provision'] };
+}
+
+/** Never migrates, so a mistyped URL creates nothing. */
+export function openStore(store: Store, busName = 'default'): Promise<StoreConnection> {
+  return store.open({ busName, migrate: false }).catch((error) => {
+    if (!hasCode(error, 'SCHEMA_MISMATCH')) throw error;
+    throw new CommitbusError(
+      error.code,
+      `${error.message.replace(/\.?$/, '.')} If the URL is right, run: commitbus migrate`,
+    );
+  });
+}
+
+/** An unused name would look like a healthy bus. */
+async function pointAtOtherNames(connection: StoreConnection, name: string, terminal: Terminal): Promise<void> {
+  const names = await connection.busNames();
+  if (names.length === 0 || names.includes(name)) return;
+  const others = oneLine(names.slice(0, 20).join(', '));
+  terminal.note(`The store has nothing under the name '${name}'. Give --name with one of: ${others}`);
+}
+
+/** Runs `work` on a bus with a store, which relays nothing unless `options` say so. */
+export async function withBus<T>(
+  values: StoreValues,
+  terminal: Terminal,
+  work: (bus: Bus) => Promise<T>,
+  options: BusOptions = {},
+): Promise<T> {
+  const { name = 'default' } = values;
+  const store = await storeOf(values);
+  const open = async (): Promise<StoreConnection> => {
+    const connection = await openStore(store, name);
+    // A hint is no reason to fail: if the store is in trouble, the work will say so.
+    await pointAtOtherNames(connection, name, terminal).catch(() => {});
+    return connection;
+  };
+  const log = (_fields: object, message: string): void => terminal.note(`commitbus: ${oneLine(message)}`);
+  const logger = { info: log, warn: log, error: log };
+  const bus = await createBus({ store: { name: store.name, open }, name, relay: false, logger, ...options });
+  try {
+    return await work(bus);
+  } finally {
+    await bus.close();
+  }
+}

@@ -1,0 +1,55 @@
+import type { RecordFilter } from '@commitbus/core';
+import { countOf } from '../src/operator/words';
+import type { ActionName } from '../src/protocol';
+import { ask } from './ask';
+import { button, byId } from './dom';
+import { notify, notifyFailure } from './notice';
+
+/** An action with a `final` consequence always asks first. The others ask only for several messages. */
+const WORDS: Record<ActionName, { label: string; done: string; final?: string }> = {
+  replay: { label: 'Replay', done: 'Replayed' },
+  retry: { label: 'Retry now', done: 'Retrying' },
+  discard: { label: 'Discard', done: 'Discarded', final: 'What is discarded is never handled.' },
+  release: { label: 'Release', done: 'Released', final: 'It is delivered now, ahead of its time.' },
+  cancel: { label: 'Cancel', done: 'Cancelled', final: 'It is never delivered.' },
+  commit: { label: 'Commit', done: 'Committed', final: 'It is delivered. Be sure that its local work committed.' },
+  rollback: { label: 'Roll back', done: 'Rolled back', final: 'Be sure that its local work can never commit.' },
+};
+
+export const CHANGED = 'commitbus-changed';
+
+function confirmed(label: string, count: number, consequence = ''): Promise<boolean> {
+  const dialog = byId<HTMLDialogElement>('confirm');
+  byId('question').textContent = `${label} ${countOf(count, 'message')}?`;
+  byId('consequence').textContent = consequence;
+  byId('yes').textContent = `Yes, ${label.toLowerCase()}`;
+  dialog.returnValue = '';
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => resolve(dialog.returnValue === 'yes');
+  });
+}
+
+async function change(action: ActionName, filter: RecordFilter): Promise<void> {
+  const { label, done, final } = WORDS[action];
+  const { count } = await ask('count', filter);
+  if ((count > 1 || (final && count > 0)) && !(await confirmed(label, count, final))) return;
+  byId<HTMLDialogElement>('detail').close();
+  notify('Working…');
+  const changed = count > 0 ? (await ask('change', { ...filter, action })).changed : 0;
+  notify(changed > 0 ? `${done} ${countOf(changed, 'message')}` : 'Nothing changed: it has moved on, or is under way');
+  dispatchEvent(new Event(CHANGED));
+}
+
+export function actionButton(action: ActionName, filter: RecordFilter, suffix = ''): HTMLButtonElement {
+  let running = false;
+  return button(WORDS[action].final ? '' : 'primary', WORDS[action].label + suffix, async () => {
+    if (running) return;
+    running = true;
+    await change(action, filter).catch((error) => {
+      byId<HTMLDialogElement>('detail').close();
+      notifyFailure(error);
+    });
+    running = false;
+  });
+}

@@ -1,0 +1,47 @@
+import type { OperatedBus } from './operator/actions';
+import type { Sample } from './protocol';
+
+const MIN_REST_MS = 500;
+/** However many pages are open, counting takes at most a fifth of one connection's time. */
+const REST_FACTOR = 4;
+
+/** Shares one status query among all who ask. It runs only when someone does. */
+export class Sampler {
+  readonly #bus: OperatedBus;
+  readonly #title: string;
+  #latest: Promise<Sample> | undefined;
+  #running = false;
+  #freshUntil = 0;
+  #changes = 0;
+
+  constructor(bus: OperatedBus, title: string) {
+    this.#bus = bus;
+    this.#title = title;
+  }
+
+  read(): Promise<Sample> {
+    if (this.#latest && (this.#running || performance.now() < this.#freshUntil)) return this.#latest;
+    this.#latest = this.#take();
+    return this.#latest;
+  }
+
+  /** An operator has changed something, and should see it. */
+  expire(): void {
+    this.#changes++;
+    this.#freshUntil = 0;
+  }
+
+  async #take(): Promise<Sample> {
+    const startedAt = performance.now();
+    const changes = this.#changes;
+    this.#running = true;
+    try {
+      const { broker: _broker, store: _store, subscriptions: _subscriptions, ...counts } = await this.#bus.status();
+      const now = performance.now();
+      if (changes === this.#changes) this.#freshUntil = now + Math.max(MIN_REST_MS, (now - startedAt) * REST_FACTOR);
+      return { ...counts, title: this.#title };
+    } finally {
+      this.#running = false;
+    }
+  }
+}

@@ -1,0 +1,24 @@
+import { isUtf8 } from 'node:buffer';
+import type { MessageRecord } from '@commitbus/core';
+import type { RecordDetail, RecordSummary } from '../protocol';
+import { actionsFor } from './actions';
+import { placeOf } from './words';
+
+export function summaryOf(record: MessageRecord): RecordSummary {
+  const { body, headers: _, storedAt, dueAt, ...rest } = record;
+  return {
+    ...rest,
+    size: body.byteLength,
+    storedAt: storedAt.toISOString(),
+    dueAt: dueAt?.toISOString(),
+    place: placeOf(record),
+    actions: actionsFor(record),
+  };
+}
+
+/** The body is never parsed, which would round its long numbers. */
+export function detailOf(record: MessageRecord): RecordDetail {
+  const bodyEncoding = isUtf8(record.body) ? 'utf8' : 'base64';
+  const body = Buffer.from(record.body).toString(bodyEncoding);
+  return { ...summaryOf(record), headers: record.headers, body, bodyEncoding };
+}
