@@ -1,11 +1,14 @@
-import { CommitbusError, type StoreTransaction, stableHash } from '@commitbus/core';
+import { CommitbusError, hasCode, type StoreTransaction, stableHash } from '@commitbus/core';
 import type { Dialect } from './Dialect';
 import { Session, storeError } from './Session';
-import type { QueryResult, SqlDriver } from './SqlDriver';
+import type { QueryResult, SqlDriver, SqlSession } from './SqlDriver';
 import { compile, raw, type Sql } from './sql';
 import { TransactionWriter } from './TransactionWriter';
 
 const DEADLINE_MS = 10_000;
+
+/** How often the store's own work is run when the server picks it as the victim of a deadlock. */
+export const MAX_CONFLICTS = 5;
 
 /** A driver under one bus name. */
 export class Database<Db = unknown> {
@@ -29,35 +32,53 @@ export class Database<Db = unknown> {
     return this.#bounded(deadlineMs, (signal) => this.#driver.query(statement, signal));
   }
 
-  /** A short transaction with no user code in it. */
-  internal<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    return this.#bounded(DEADLINE_MS, (signal) =>
-      this.#driver.transaction(
-        async (driverSession) => {
-          const session = new Session(driverSession, this.dialect);
-          const [, result] = await Promise.all([session.all([this.dialect.idleTimeout?.(DEADLINE_MS)]), work(session)]);
-          return result;
-        },
-        { internal: true, signal },
-      ),
+  /** A short transaction with no user code in it. After a conflict, `work` runs again. */
+  internal<T>(work: (session: Session) => Promise<T>, deadlineMs = DEADLINE_MS): Promise<T> {
+    return this.#bounded(deadlineMs, (signal) =>
+      this.#driver.transaction((driverSession) => this.#withIdleTimeout(driverSession, deadlineMs, work), {
+        internal: true,
+        signal,
+      }),
     );
   }
 
   /** A transaction that user code takes part in. */
   transaction<T>(
     work: (transaction: StoreTransaction<Db>, session: Session) => Promise<T>,
-    signal?: AbortSignal,
+    { signal, idleTimeoutMs }: { signal?: AbortSignal; idleTimeoutMs?: number } = {},
   ): Promise<T> {
     return this.#driver.transaction(
-      async (driverSession) => {
-        const session = new Session(driverSession, this.dialect);
-        const writer = new TransactionWriter(this, session, driverSession);
-        const result = await work(writer, session);
-        await writer.finish();
-        return result;
-      },
+      (driverSession) =>
+        this.#withIdleTimeout(driverSession, idleTimeoutMs, async (session) => {
+          const writer = new TransactionWriter(this, session, driverSession);
+          const result = await work(writer, session);
+          await writer.finish();
+          return result;
+        }),
       { internal: false, signal },
     );
+  }
+
+  async #withIdleTimeout<T>(
+    driverSession: SqlSession<Db>,
+    ms: number | undefined,
+    work: (session: Session) => Promise<T>,
+  ): Promise<T> {
+    const { dialect } = this;
+    const session = new Session(driverSession, dialect);
+    if (ms === undefined || !dialect.idleTimeout) return work(session);
+    const limited = session.query(dialect.idleTimeout(ms));
+    const reset = dialect.resetIdleTimeout;
+    if (!reset) return (await Promise.all([limited, work(session)]))[1];
+    driverSession.afterEnd?.(compile(reset, dialect));
+    await limited;
+    if (driverSession.afterEnd) return work(session);
+    const result = await work(session).catch(async (error) => {
+      await Promise.allSettled([session.query(reset)]);
+      throw error;
+    });
+    await session.query(reset);
+    return result;
   }
 
   async #bounded<T>(deadlineMs: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
@@ -67,9 +88,14 @@ export class Database<Db = unknown> {
       controller.abort(new CommitbusError('STORE_UNAVAILABLE', message));
     }, deadlineMs);
     try {
-      return await work(controller.signal);
-    } catch (error) {
-      throw storeError(error, this.dialect);
+      for (let attempt = 1; ; attempt++) {
+        try {
+          return await work(controller.signal);
+        } catch (cause) {
+          const error = storeError(cause, this.dialect);
+          if (attempt === MAX_CONFLICTS || !hasCode(error, 'TRANSACTION_CONFLICT')) throw error;
+        }
+      }
     } finally {
       clearTimeout(timer);
     }

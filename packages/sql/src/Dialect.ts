@@ -12,6 +12,16 @@ export interface ColumnTypes {
   bytes: string;
 }
 
+/** For databases, such as InnoDB, whose writes lock each row that they pass over, and the gap where a row is absent. */
+export interface RangeLocks {
+  /** A 64-bit column that rises by itself, and is not the primary key. */
+  readonly serial: string;
+  /** What follows a table's name to keep a statement to one index. The primary key is named `primary`. */
+  forceIndex(name: string): string;
+  /** Makes an `insert` into a table with an `id` lock the row whose primary key exists, and leave it as it is. */
+  insertOrLock(insert: Sql): Sql;
+}
+
 /** How one kind of database differs. Everything else is plain SQL, written once. */
 export interface Dialect {
   readonly name: string;
@@ -31,8 +41,13 @@ export interface Dialect {
   readonly migrationLock: { acquire: string[]; release: string[] };
   /** DDL of its own for the first schema version. */
   readonly extraSchema: string[];
-  /** `partial` is a condition that every query of this index repeats, for databases with partial indexes. */
-  createIndex(name: string, table: string, columns: string, partial?: string): string;
+  /** What follows the columns of `create table`. */
+  readonly tableOptions?: string;
+  /**
+   * `partial` is a condition that every query of this index repeats, for databases with partial indexes. Absent where
+   * such a statement could not be run twice: each index is then declared within its table.
+   */
+  createIndex?(name: string, table: string, columns: string, partial?: string): string;
   /** Makes an `insert` skip rows whose key exists, counting only those it wrote. It waits for an uncommitted one. */
   skipDuplicates(insert: Sql): Sql;
   /** A membership test, for lists of any length from 1. */
@@ -42,7 +57,10 @@ export interface Dialect {
    * run one at a time. Locks of a `family` may be unlimited in number, and the family's own lock may stand in for them.
    */
   lock?(ids: number[], family?: number): Sql;
-  /** A statement that fails outside a transaction. */
+  readonly rangeLocks?: RangeLocks;
+  /** For databases that copy a subquery's rows: the join, left side first, by which bodies are fetched afterwards. */
+  readonly lateJoin?: string;
+  /** A statement that fails outside a transaction, or from whose answer the driver can tell. */
   readonly requireTransaction?: Sql;
   /** After a failed statement nothing else in the transaction takes effect, so several may be sent at once. */
   readonly errorAborts?: boolean;
@@ -53,6 +71,8 @@ export interface Dialect {
   readonly outboxWriters?: { list: string; server: string };
   /** Makes the server end this transaction if its client stays silent for longer. */
   idleTimeout?(ms: number): Sql;
+  /** Undoes `idleTimeout`, where that outlasts the transaction. */
+  readonly resetIdleTimeout?: Sql;
   /** `STORE_UNAVAILABLE`, `AUTH_FAILED` or `TRANSACTION_CONFLICT`, for a client error that means one of them. */
   classify(error: unknown): ErrorCode | undefined;
 }

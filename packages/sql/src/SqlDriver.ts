@@ -25,10 +25,15 @@ export interface SqlSession<Db> {
   readonly db: Db;
   /** Throws `NOT_A_TRANSACTION` or `TRANSACTION_ENDED` rather than run outside the transaction. */
   query(statement: Statement): MaybePromise<QueryResult>;
-  /** Optional: calls `hook` just before each use of `db`, which lets the store put off its own writes until then. */
+  /**
+   * Optional: calls `hook` just before each use of `db` that might set or roll back to a savepoint, which lets the store
+   * put off its own writes until then.
+   */
   beforeUse?(hook: () => void): void;
   /** Optional: runs these last, in the round trip of the COMMIT, and fails the transaction if one fails. */
   atCommit?(statements: Statement[]): void;
+  /** Optional: runs this after the commit or rollback, before anything else uses the connection. */
+  afterEnd?(statement: Statement): void;
 }
 
 export interface TransactionOptions {

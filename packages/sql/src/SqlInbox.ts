@@ -1,7 +1,9 @@
 import {
   type Envelope,
   type Failure,
+  groupBy,
   type HandlerLimits,
+  hasCode,
   type InboxScope,
   type InboxStore,
   type InboxWork,
@@ -10,7 +12,8 @@ import {
   type ParkResult,
   stableHash,
 } from '@commitbus/core';
-import type { Database } from './Database';
+import { type Database, MAX_CONFLICTS } from './Database';
+import { deleteThrough, through } from './indexes';
 import { firstInQueue, lockQueues, unpark } from './parking';
 import {
   andNoneOf,
@@ -105,7 +108,7 @@ export class SqlInbox<Db> implements InboxStore<Db> {
   async due({ group, topic }: InboxScope, skipSeqs: number[], limit: number): Promise<ParkedMessage[]> {
     const { bus, dialect, now } = this.#database;
     const { rows } = await this.#database.query(
-      sql`select seq, attempts, unfinished, ${ENVELOPE_COLUMNS} from commitbus_parked
+      sql`select seq, attempts, unfinished, ${ENVELOPE_COLUMNS} from ${through(dialect, 'parked', 'group')}
         where bus = ${bus} and topic = ${topic} and grp = ${group} and due_at <= (select ${now})
         ${andNoneOf(this.#database, 'seq', skipSeqs)}
         order by due_at limit ${limit} ${raw(dialect.forUpdateSkipLocked)}`,
@@ -129,12 +132,13 @@ export class SqlInbox<Db> implements InboxStore<Db> {
 
   renew(seqs: number[], leaseMs: number): Promise<void> {
     const { dialect, now } = this.#database;
+    const parked = through(dialect, 'parked', 'seq');
     return this.#database.internal(async (session) => {
-      const { rows } = await session.query(sql`select seq from commitbus_parked
+      const { rows } = await session.query(sql`select seq from ${parked}
         where ${dialect.oneOf('seq', seqs)} and unfinished > 0 ${raw(dialect.forUpdateSkipLocked)}`);
       if (rows.length === 0) return;
       await session.query(
-        sql`update commitbus_parked set due_at = ${now} + ${leaseMs} where ${dialect.oneOf('seq', seqsOf(rows))}`,
+        sql`update ${parked} set due_at = ${now} + ${leaseMs} where ${dialect.oneOf('seq', seqsOf(rows))}`,
       );
     });
   }
@@ -144,10 +148,12 @@ export class SqlInbox<Db> implements InboxStore<Db> {
   }
 
   async prune(retentionMs: number, limit: number): Promise<number> {
-    const { bus, now } = this.#database;
-    const expired = sql`commitbus_inbox where bus = ${bus} and finished_at < (select ${now} - ${retentionMs})`;
+    const { bus, dialect, now } = this.#database;
+    const expired = sql`bus = ${bus} and finished_at < (select ${now} - ${retentionMs})`;
+    const oldest = sql`${through(dialect, 'inbox', 'finished')} where ${expired} order by finished_at limit ${limit}`;
+    if (dialect.rangeLocks) return this.#pruneByKey(oldest, expired);
     const { rows } = await this.#database.query(
-      sql`select max(finished_at) as newest from (select finished_at from ${expired} order by finished_at limit ${limit}) oldest`,
+      sql`select max(finished_at) as newest from (select finished_at from ${oldest}) oldest`,
       { byIndex: true },
     );
     const newest = optionalNumber(rows[0]?.newest);
@@ -156,22 +162,41 @@ export class SqlInbox<Db> implements InboxStore<Db> {
     return this.#database.internal(async (session) => (await session.query(deletion)).count);
   }
 
+  /** Deleting a range would wait for the mark just past it, which a running handler may hold. */
+  async #pruneByKey(oldest: Sql, expired: Sql): Promise<number> {
+    const { dialect } = this.#database;
+    const { rows } = await this.#database.query(sql`select id, topic, grp from ${oldest}`, { byIndex: true });
+    let pruned = 0;
+    for (const alike of groupBy(rows, ({ topic, grp }) => `${topic} ${grp}`).values()) {
+      const ids = alike.map(({ id }) => String(id));
+      const { count } = await this.#database.query(sql`${deleteThrough(dialect, 'inbox', 'primary')}
+        where ${dialect.oneOf('id', ids)} and topic = ${String(alike[0]?.topic)} and grp = ${String(alike[0]?.grp)}
+        and ${expired}`);
+      pruned += count;
+    }
+    return pruned;
+  }
+
   async #runIf(
     { timeoutMs, signal }: HandlerLimits,
     work: InboxWork<Db>,
     admit: (session: Session) => Promise<boolean>,
   ): Promise<boolean> {
-    const idleTimeout = this.#database.dialect.idleTimeout?.(timeoutMs + SERVER_TIMEOUT_MARGIN_MS);
-    try {
-      await this.#database.transaction(async (transaction, session) => {
-        const [admitted] = await Promise.all([admit(session), idleTimeout && session.query(idleTimeout)]);
-        if (!admitted) throw NOT_ADMITTED;
-        await work(transaction);
-      }, signal);
-      return true;
-    } catch (error) {
-      if (error === NOT_ADMITTED) return false;
-      throw error;
+    const limits = { signal, idleTimeoutMs: timeoutMs + SERVER_TIMEOUT_MARGIN_MS };
+    for (let attempt = 1; ; attempt++) {
+      let admitted = false;
+      try {
+        await this.#database.transaction(async (transaction, session) => {
+          admitted = await admit(session);
+          if (!admitted) throw NOT_ADMITTED;
+          await work(transaction);
+        }, limits);
+        return true;
+      } catch (error) {
+        if (error === NOT_ADMITTED) return false;
+        // Those who wait for one mark can deadlock when its writer rolls back. That is no failure of the handler.
+        if (admitted || attempt === MAX_CONFLICTS || !hasCode(error, 'TRANSACTION_CONFLICT')) throw error;
+      }
     }
   }
 

@@ -1,5 +1,6 @@
 import type { BlockedKey, RecordFilter, RecordGroup, RecordStore, StoredRecord } from '@commitbus/core';
 import type { Database } from './Database';
+import { deleteThrough, through } from './indexes';
 import { lockQueues, unpark } from './parking';
 import { type RecordSource, recordSources } from './recordSources';
 import { ENVELOPE_COLUMNS, optionalNumber, optionalText, type Row, seqsOf, toEnvelope } from './rows';
@@ -40,22 +41,26 @@ export class SqlRecords implements RecordStore {
   }
 
   replay(filter: RecordFilter): Promise<number> {
-    return this.#inBatches({ ...filter, state: 'dead' }, ({ stage, table }, batch) => {
+    return this.#inBatches({ ...filter, state: 'dead' }, ({ stage, name }, batch) => {
+      const table = through(this.#database.dialect, name, 'seq');
       const due = stage === 'outbox' ? raw('') : sql`, due_at = ${this.#database.now}`;
       return this.#change(sql`update ${table} set dead = 0, attempts = 0, error = null ${due} where ${batch}`);
     });
   }
 
   discard(filter: RecordFilter): Promise<number> {
-    return this.#inBatches({ ...filter, state: 'dead' }, ({ stage, table }, batch) =>
-      stage === 'inbox' ? this.#discardParked(batch) : this.#change(sql`delete from ${table} where ${batch}`),
+    return this.#inBatches({ ...filter, state: 'dead' }, ({ stage, name }, batch) =>
+      stage === 'inbox'
+        ? this.#discardParked(batch)
+        : this.#change(sql`${deleteThrough(this.#database.dialect, name, 'seq')} where ${batch}`),
     );
   }
 
   expedite(filter: RecordFilter): Promise<number> {
     const { now } = this.#database;
-    return this.#inBatches({ ...filter, state: 'waiting' }, async ({ stage, table }, batch) => {
+    return this.#inBatches({ ...filter, state: 'waiting' }, async ({ stage, name }, batch) => {
       if (stage === 'outbox') return 0;
+      const table = through(this.#database.dialect, name, 'seq');
       const idle = raw(stage === 'inbox' ? 'and unfinished = 0' : '');
       return this.#change(sql`update ${table} set due_at = ${now} where ${batch} and due_at > ${now} ${idle}`);
     });
@@ -131,7 +136,7 @@ export class SqlRecords implements RecordStore {
 
   #discardParked(batch: Sql): Promise<number> {
     const database = this.#database;
-    const select = sql`select seq, grp, topic, id, queue from commitbus_parked where ${batch}`;
+    const select = sql`select seq, grp, topic, id, queue from ${through(database.dialect, 'parked', 'seq')} where ${batch}`;
     return database.internal(async (session) => {
       const queues = (await session.query(select)).rows.flatMap(({ queue }) => optionalNumber(queue) ?? []);
       const [, stillDead] = await session.all([

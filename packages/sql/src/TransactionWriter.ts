@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { allOf, type Envelope, type HeldRef, type NewMessage, type StoreTransaction } from '@commitbus/core';
 import type { Database } from './Database';
+import { deleteThrough } from './indexes';
 import type { Session } from './Session';
 import type { SqlSession } from './SqlDriver';
 import { compile, type Sql, sql } from './sql';
@@ -67,10 +68,11 @@ export class TransactionWriter<Db> implements StoreTransaction<Db> {
   }
 
   async #survivors(): Promise<[Envelope[], Sql[]]> {
-    const markers = (refs: string[]): Sql => sql`commitbus_staged where ${this.#database.dialect.oneOf('ref', refs)}`;
-    const { rows } = await this.#session.query(sql`select ref from ${markers([...this.#staged.keys()])}`);
+    const { dialect } = this.#database;
+    const among = (refs: Iterable<string>): Sql => sql`where ${dialect.oneOf('ref', [...refs])}`;
+    const { rows } = await this.#session.query(sql`select ref from commitbus_staged ${among(this.#staged.keys())}`);
     const kept = new Set(rows.map(({ ref }) => String(ref)));
     const survivors = [...this.#staged].flatMap(([ref, envelopes]) => (kept.has(ref) ? envelopes : []));
-    return [survivors, kept.size > 0 ? [sql`delete from ${markers([...kept])}`] : []];
+    return [survivors, kept.size > 0 ? [sql`${deleteThrough(dialect, 'staged', 'primary')} ${among(kept)}`] : []];
   }
 }

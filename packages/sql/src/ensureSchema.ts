@@ -5,6 +5,8 @@ import type { Session } from './Session';
 import { migrationsFrom, SCHEMA_VERSION } from './schema';
 import { raw, sql } from './sql';
 
+const MIGRATION_DEADLINE_MS = 60_000;
+
 interface SchemaState {
   version: number;
   identity: string;
@@ -33,7 +35,7 @@ async function migrate(session: Session, dialect: Dialect): Promise<SchemaState>
 export async function ensureSchema(database: Database, mayMigrate: boolean): Promise<string> {
   let state = await readState(database, database.dialect);
   if (state.version < SCHEMA_VERSION && mayMigrate) {
-    state = await database.internal((session) => migrate(session, database.dialect));
+    state = await database.internal((session) => migrate(session, database.dialect), MIGRATION_DEADLINE_MS);
   }
   if (state.version === SCHEMA_VERSION) return state.identity;
   const found = state.version === 0 ? 'no commitbus tables' : `commitbus schema version ${state.version}`;

@@ -1,4 +1,5 @@
 import type { Database } from './Database';
+import { through } from './indexes';
 import { hasKey, lockOrder, optionalNumber, type RecordKey } from './rows';
 import type { Session } from './Session';
 import { type Sql, sql } from './sql';
@@ -19,7 +20,8 @@ export async function unpark(
   outcome: 'done' | 'discarded',
 ): Promise<boolean> {
   const [, deleted, first] = await session.all([
-    sql`update commitbus_inbox set finished_at = ${database.now}, discarded = ${Number(outcome === 'discarded')}
+    sql`update ${through(database.dialect, 'inbox', 'primary')}
+      set finished_at = ${database.now}, discarded = ${Number(outcome === 'discarded')}
       where ${hasKey(database, parked)} and finished_at is null`,
     sql`delete from commitbus_parked where seq = ${parked.seq}`,
     firstInQueue(parked.queue),

@@ -5,6 +5,8 @@ import { join, raw, type Sql, sql } from './sql';
 /** The rows of one table that match a filter. */
 export interface RecordSource {
   stage: RecordStage;
+  /** Its name, without the prefix. */
+  name: string;
   table: Sql;
   where: Sql;
   /** An expression for the group, which is empty where there is none. */
@@ -40,6 +42,13 @@ export function recordSources({ bus }: Database, filter: RecordFilter): RecordSo
       value === undefined ? [] : sql`${raw(column)} = ${value}`,
     );
     const where = join([...conditions, raw(state)], ' and ');
-    return { stage, table: raw(`commitbus_${table}`), where, group: raw(hasGroup ? 'grp' : "''"), finished };
+    return {
+      stage,
+      name: table,
+      table: raw(`commitbus_${table}`),
+      where,
+      group: raw(hasGroup ? 'grp' : "''"),
+      finished,
+    };
   });
 }

@@ -17,17 +17,29 @@ export function schemaSql(dialect: Dialect, fromVersion = 0): string {
     .join('\n');
 }
 
-function table(name: string, columns: string[]): string {
-  return `create table if not exists commitbus_${name} (\n  ${columns.join(',\n  ')}\n)`;
+type Index = [purpose: string, columns: string, partial?: string];
+
+function createTable(dialect: Dialect, name: string, columns: string[], indexes: Index[]): string[] {
+  const { createIndex, tableOptions } = dialect;
+  const table = `commitbus_${name}`;
+  const within = createIndex ? [] : indexes.map(([purpose, on]) => `index ${table}_${purpose} (${on})`);
+  const after = indexes.flatMap(
+    ([purpose, on, partial]) => createIndex?.(`${table}_${purpose}`, table, on, partial) ?? [],
+  );
+  const definition = [...columns, ...within].join(',\n  ');
+  return [
+    `create table if not exists ${table} (\n  ${definition}\n)${tableOptions ? ` ${tableOptions}` : ''}`,
+    ...after,
+  ];
 }
 
 function firstSchema(dialect: Dialect): string[] {
   const { serialKey, bigint, integer, name, text, bytes } = dialect.types;
-  const index = (on: string, purpose: string, columns: string, partial?: string): string =>
-    dialect.createIndex(`commitbus_${on}_${purpose}`, `commitbus_${on}`, columns, partial);
+  const table = (called: string, columns: string[], ...indexes: Index[]): string[] =>
+    createTable(dialect, called, columns, indexes);
   const identity = ['id', 'bus', 'topic'].map((column) => `${column} ${name} not null`);
+  const seq = `seq ${serialKey}`;
   const message = [
-    `seq ${serialKey}`,
     ...identity,
     `msg_key ${name}`,
     `lane ${bigint} not null`,
@@ -40,51 +52,50 @@ function firstSchema(dialect: Dialect): string[] {
     `error ${text}`,
   ];
   const group = `grp ${name} not null`;
+  const key = '(id, bus, topic, grp)';
+  const held = [...message, group, `kind ${name} not null`, `due_at ${bigint}`, `batch ${bigint}`];
+  // Users' transactions meet held rows by id. Only a primary key is checked for duplicates without locking a gap.
+  const keyedHeld = dialect.rangeLocks
+    ? [`seq ${dialect.rangeLocks.serial}`, ...held, `primary key ${key}`, 'constraint commitbus_held_seq unique (seq)']
+    : [seq, ...held, `unique ${key}`];
   return [
-    table('outbox', message),
-    index('outbox', 'order', 'bus, seq'),
-    index('outbox', 'dead', 'dead, bus, lane, seq', 'dead = 1'),
-
-    table('held', [
-      ...message,
-      group,
-      `kind ${name} not null`,
-      `due_at ${bigint}`,
-      `batch ${bigint}`,
-      'unique (id, bus, topic, grp)',
-    ]),
-    index('held', 'due', 'bus, kind, due_at, seq'),
-
-    table('inbox', [
-      ...identity,
-      group,
-      `msg_key ${name}`,
-      `discarded ${integer} not null default 0`,
-      `finished_at ${bigint}`,
-      'primary key (id, bus, topic, grp)',
-    ]),
-    index('inbox', 'finished', 'bus, finished_at'),
-
-    table('parked', [
-      ...message,
-      group,
-      `queue ${bigint}`,
-      `due_at ${bigint}`,
-      `unfinished ${integer} not null default 0`,
-      'unique (id, bus, topic, grp)',
-    ]),
-    index('parked', 'queue', 'queue, seq'),
-    index('parked', 'due', 'bus, due_at'),
-    index('parked', 'group', 'bus, topic, grp, due_at'),
-
-    table('staged', [`ref ${name} not null primary key`]),
-    table('leases', [
+    ...table('outbox', [seq, ...message], ['order', 'bus, seq'], ['dead', 'dead, bus, lane, seq', 'dead = 1']),
+    ...table('held', keyedHeld, ['due', 'bus, kind, due_at, seq']),
+    ...table(
+      'inbox',
+      [
+        ...identity,
+        group,
+        `msg_key ${name}`,
+        `discarded ${integer} not null default 0`,
+        `finished_at ${bigint}`,
+        `primary key ${key}`,
+      ],
+      ['finished', 'bus, finished_at'],
+    ),
+    ...table(
+      'parked',
+      [
+        seq,
+        ...message,
+        group,
+        `queue ${bigint}`,
+        `due_at ${bigint}`,
+        `unfinished ${integer} not null default 0`,
+        `unique ${key}`,
+      ],
+      ['queue', 'queue, seq'],
+      ['due', 'bus, due_at'],
+      ['group', 'bus, topic, grp, due_at'],
+    ),
+    ...table('staged', [`ref ${name} not null primary key`]),
+    ...table('leases', [
       ...['bus', 'name', 'owner'].map((column) => `${column} ${name} not null`),
       `expires_at ${bigint} not null`,
       'primary key (bus, name)',
     ]),
     ...dialect.extraSchema,
-    table('meta', [`version ${integer} not null primary key`, `store_id ${name} not null`]),
+    ...table('meta', [`version ${integer} not null primary key`, `store_id ${name} not null`]),
     `insert into commitbus_meta (version, store_id) values (1, ${dialect.randomId})`,
   ];
 }

@@ -1,5 +1,6 @@
 import { groupBy, type HeldStore } from '@commitbus/core';
 import type { Database } from './Database';
+import { deleteThrough, through } from './indexes';
 import {
   andInShards,
   ENVELOPE_COLUMNS,
@@ -18,7 +19,7 @@ export function sqlHeld(database: Database): HeldStore {
 
   // A row that an open transaction is cancelling is locked, and is passed over until that ends.
   const lockDue = async (session: Session, columns: Sql, conditions: Sql, limit: number): Promise<Row[]> => {
-    const { rows } = await session.query(sql`select ${columns} from commitbus_held
+    const { rows } = await session.query(sql`select ${columns} from ${through(dialect, 'held', 'due')}
       where bus = ${bus} and ${conditions} and due_at <= (select ${now})
       order by due_at, seq limit ${limit} ${raw(dialect.forUpdateSkipLocked)}`);
     return rows;
@@ -32,8 +33,9 @@ export function sqlHeld(database: Database): HeldStore {
     [...groupBy(refs, (ref) => `${ref.kind} ${ref.topic} ${ref.group} ${variant(ref)}`).values()].map((alike) => {
       const first = alike[0] as T;
       const ids = alike.map(({ id }) => id);
-      return sql`update commitbus_held set ${assignments(first)} where ${dialect.oneOf('id', ids)}
-        and bus = ${bus} and topic = ${first.topic} and grp = ${first.group ?? ''} and kind = ${first.kind}`;
+      return sql`update ${through(dialect, 'held', 'primary')} set ${assignments(first)}
+        where ${dialect.oneOf('id', ids)} and bus = ${bus} and topic = ${first.topic}
+        and grp = ${first.group ?? ''} and kind = ${first.kind}`;
     });
 
   return {
@@ -41,11 +43,12 @@ export function sqlHeld(database: Database): HeldStore {
       database.internal(async (session) => {
         const rows = await lockDue(session, raw('seq'), sql`kind = 'delayed' ${andInShards(database, shards)}`, limit);
         if (rows.length === 0) return 0;
-        const released = sql`commitbus_held where ${dialect.oneOf('seq', seqsOf(rows))}`;
+        const released = sql`where ${dialect.oneOf('seq', seqsOf(rows))}`;
         await session.all([
           sql`insert into commitbus_outbox (${MESSAGE_COLUMNS})
-            select ${ENVELOPE_COLUMNS}, body_size, bus, ${now} from ${released} order by due_at, seq`,
-          sql`delete from ${released}`,
+            select ${ENVELOPE_COLUMNS}, body_size, bus, ${now} from ${through(dialect, 'held', 'seq')}
+            ${released} order by due_at, seq`,
+          sql`${deleteThrough(dialect, 'held', 'seq')} ${released}`,
         ]);
         return rows.length;
       }),
@@ -80,7 +83,8 @@ export function sqlHeld(database: Database): HeldStore {
         const conditions = topic === undefined ? sql`kind = ${kind}` : sql`kind = ${kind} and topic = ${topic}`;
         const rows = await lockDue(session, sql`seq, grp, attempts, ${ENVELOPE_COLUMNS}`, conditions, limit);
         if (rows.length === 0) return [];
-        await session.query(sql`update commitbus_held set attempts = attempts + 1, due_at = ${now} + ${leaseMs}
+        await session.query(sql`update ${through(dialect, 'held', 'seq')}
+          set attempts = attempts + 1, due_at = ${now} + ${leaseMs}
           where ${dialect.oneOf('seq', seqsOf(rows))}`);
         return rows.map((row) => {
           const envelope = toEnvelope(row);

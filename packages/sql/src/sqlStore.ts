@@ -1,19 +1,22 @@
 import type { MaybePromise, Store, StoreConnection, StoreContext } from '@commitbus/core';
 import { Database } from './Database';
 import { ensureSchema } from './ensureSchema';
+import { deleteThrough } from './indexes';
 import { joinedWriter } from './joinedWriter';
 import { OutboxFloor } from './OutboxFloor';
 import { peek } from './peek';
 import type { SqlDriver } from './SqlDriver';
 import { SqlInbox } from './SqlInbox';
 import { SqlRecords } from './SqlRecords';
-import { raw, sql } from './sql';
+import { sql } from './sql';
 import { sqlHeld } from './sqlHeld';
 import { sqlOutbox } from './sqlOutbox';
 import { syncLeases } from './syncLeases';
 
 /** Left to the relay, the leases and the user's own queries. */
 const RESERVED_CONNECTIONS = 2;
+
+const INDEXES_BY_BUS = { outbox: 'order', held: 'due', parked: 'due', inbox: 'finished', leases: 'primary' } as const;
 
 /** Makes a store from a driver. `createDriver` is called once for each bus. */
 export function sqlStore<Db, Handle>(
@@ -54,8 +57,8 @@ async function connect<Db, Handle>(
     lease: (owner, names, ttlMs) => syncLeases(database, owner, names, ttlMs),
     peek: (shards, horizonMs) => peek(database, floor, shards, horizonMs),
     async erase() {
-      for (const table of ['outbox', 'held', 'parked', 'inbox', 'leases']) {
-        await database.query(sql`delete from commitbus_${raw(table)} where bus = ${busName}`);
+      for (const [table, index] of Object.entries(INDEXES_BY_BUS)) {
+        await database.query(sql`${deleteThrough(driver.dialect, table, index)} where bus = ${busName}`);
       }
     },
     close: () => driver.close(),

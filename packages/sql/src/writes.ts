@@ -11,11 +11,13 @@ import {
   quote,
 } from '@commitbus/core';
 import type { Database } from './Database';
+import { deleteThrough } from './indexes';
 import { hasKey, lockId, lockOrder, MESSAGE_COLUMNS, messageValues, type Row, valueLists } from './rows';
 import type { Session } from './Session';
 import { type Sql, sql } from './sql';
 
 const MAX_IDS = 1000;
+const FIRST = sql`limit 1`;
 
 export function insertIntoOutbox(database: Database, envelopes: Envelope[]): Sql[] {
   const lists = valueLists(
@@ -35,9 +37,20 @@ export function lockAndInsertIntoOutbox(database: Database, envelopes: Envelope[
 }
 
 export function removeHeld(database: Database, session: Session, ref: HeldRef): MaybePromise<boolean> {
-  const key = hasKey(database, { ...ref, group: ref.group ?? '' });
-  const deleted = session.query(sql`delete from commitbus_held where ${key} and kind = ${ref.kind}`);
-  return andThen(deleted, ({ count }) => count > 0);
+  const { dialect } = database;
+  const { topic, id, group = '' } = ref;
+  const remove = (kind: string): MaybePromise<boolean> => {
+    const deleted = session.query(sql`${deleteThrough(dialect, 'held', 'primary')}
+      where ${hasKey(database, { topic, id, group })} and kind = ${kind}`);
+    return andThen(deleted, ({ count }) => count > 0);
+  };
+  if (!dialect.rangeLocks) return remove(ref.kind);
+  // Deleting an absent row would lock its gap against every other id, so a stand-in takes its place first.
+  const standIn = messageValues(database, { topic, id, lane: 0, headers: {}, body: new Uint8Array() });
+  const insert = sql`insert into commitbus_held (${MESSAGE_COLUMNS}, grp, kind) values (${standIn}, ${group}, 'absent')`;
+  return andThen(session.query(dialect.rangeLocks.insertOrLock(insert)), () =>
+    andThen(remove(ref.kind), (removed) => removed || andThen(remove('absent'), () => false)),
+  );
 }
 
 /** Checks ids and writes the held messages. Gives the others, which are for the outbox. */
@@ -45,25 +58,26 @@ export function holdOrPass(database: Database, session: Session, messages: NewMe
   const held = messages.filter(({ hold }) => hold);
   const passed = messages.filter(({ hold }) => !hold);
   const toCheck = passed.filter(({ checkId }) => checkId);
-  const checked = andThen(findHeld(database, session, toCheck), (duplicate) => {
+  const checked = andThen(findHeld(database, session, toCheck, FIRST), ([duplicate]) => {
     if (duplicate) throw duplicateId(duplicate);
     return hold(database, session, held);
   });
   return andThen(checked, () => passed.map(({ envelope }) => envelope));
 }
 
-function heldWithIds({ bus, dialect }: Database, messages: NewMessage[]): Sql[] {
-  return [...groupBy(messages, ({ envelope }) => envelope.topic)].flatMap(([topic, ofTopic]) =>
+function whereHeld({ bus, dialect }: Database, held: Row[]): Sql[] {
+  return [...groupBy(held, ({ topic }) => String(topic))].flatMap(([topic, ofTopic]) =>
     chunk(ofTopic, MAX_IDS).map((part) => {
-      const ids = part.map(({ envelope }) => envelope.id);
-      return sql`commitbus_held where ${dialect.oneOf('id', ids)} and bus = ${bus} and topic = ${topic} and grp = ''`;
+      const ids = part.map(({ id }) => String(id));
+      return sql`where ${dialect.oneOf('id', ids)} and bus = ${bus} and topic = ${topic} and grp = ''`;
     }),
   );
 }
 
-function findHeld(database: Database, session: Session, messages: NewMessage[]): MaybePromise<Row | undefined> {
-  const queries = heldWithIds(database, messages).map((source) => sql`select topic, id from ${source} limit 1`);
-  return andThen(session.all(queries), (results) => results.flatMap(({ rows }) => rows)[0]);
+function findHeld(database: Database, session: Session, messages: NewMessage[], rest: Sql): MaybePromise<Row[]> {
+  const ids = messages.map(({ envelope: { topic, id } }) => ({ topic, id }));
+  const queries = whereHeld(database, ids).map((where) => sql`select topic, id from commitbus_held ${where} ${rest}`);
+  return andThen(session.all(queries), (results) => results.flatMap(({ rows }) => rows));
 }
 
 function hold(database: Database, session: Session, messages: NewMessage[]): MaybePromise<void> {
@@ -80,10 +94,14 @@ function hold(database: Database, session: Session, messages: NewMessage[]): May
   );
   return andThen(session.all(inserts), (results) => {
     if (results.reduce((sum, { count }) => sum + count, 0) === messages.length) return;
-    // The caller may catch the error and commit, so this call's other rows must go.
-    const undo = heldWithIds(database, messages).map((source) => sql`delete from ${source} and batch = ${batch}`);
-    const duplicate = andThen(session.all(undo), () => findHeld(database, session, messages));
-    return andThen(duplicate, (row) => {
+    // The caller may catch the error and commit, so this call's other rows must go. A delete that so much as looked
+    // at the duplicate could deadlock with another transaction that has met it.
+    const deletion = deleteThrough(database.dialect, 'held', 'primary');
+    const undone = andThen(findHeld(database, session, messages, sql`and batch = ${batch}`), (written) =>
+      session.all(whereHeld(database, written).map((where) => sql`${deletion} ${where}`)),
+    );
+    const duplicates = andThen(undone, () => findHeld(database, session, messages, FIRST));
+    return andThen(duplicates, ([row]) => {
       throw duplicateId(row ?? repeatedIn(messages));
     });
   });

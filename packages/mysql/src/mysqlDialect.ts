@@ -1,0 +1,103 @@
+import { chunk } from '@commitbus/core';
+import { type Dialect, join, raw, sql } from '@commitbus/sql';
+import { classify } from './classify';
+
+const TABLE_OPTIONS = 'engine = InnoDB row_format = dynamic';
+
+/** Named locks belong to the whole server, and their names to at most 64 characters. */
+const MIGRATION_LOCK = "left(concat('commitbus.', database()), 64)";
+
+/** MariaDB turns a list of 1,000 into a subquery, which it may answer with a scan. */
+const MAX_LIST_LENGTH = 900;
+
+/**
+ * Keys share a fixed set of rows to lock: this many for publishers, and as many again for ordered handlers. The rows
+ * exist beforehand, since those who wait for a new row deadlock when its writer rolls back.
+ */
+const LOCK_ROWS = 2 ** 15;
+const DIGITS = `(${Array.from({ length: 16 }, (_, digit) => `select ${digit} as n`).join(' union all ')})`;
+const LOCK_SCHEMA = [
+  `create table if not exists commitbus_locks (id integer not null primary key) ${TABLE_OPTIONS}`,
+  `insert ignore into commitbus_locks (id)
+select a.n * 4096 + b.n * 256 + c.n * 16 + d.n from
+${[...'abcd'].map((alias) => `  ${DIGITS} ${alias}`).join(',\n')}
+order by 1`,
+];
+
+/** A server runs the text in its own kind of comment, and skips the other's. */
+function forEachServer(mariadb: string, mysql: string): string {
+  return `/*M! , ${mariadb} */ /*!80000 , ${mysql} */`;
+}
+
+// A limit that an earlier transaction failed to undo must not be taken for the user's own.
+const save = (name: string, type: string): string =>
+  `@commitbus_${name} = cast(coalesce(@commitbus_${name}, @@session.${name}) as ${type})`;
+const restore = (name: string, type: string): string =>
+  `session ${name} = cast(coalesce(@commitbus_${name}, @@session.${name}) as ${type}), @commitbus_${name} = null`;
+const limitUnlessSet = (name: string, type: string, limit: number): string =>
+  `${save(name, type)}, session ${name} = cast(if(@@session.${name} = 0, ${limit}, @@session.${name}) as ${type})`;
+
+const insertOrLock: NonNullable<Dialect['rangeLocks']>['insertOrLock'] = (insert) =>
+  sql`${insert} on duplicate key update id = id`;
+
+export const mysqlDialect: Dialect = {
+  name: 'mysql',
+  // Binary columns have no character set to convert to, and no collation to fold case, accents or trailing spaces.
+  types: {
+    serialKey: 'bigint not null auto_increment primary key',
+    bigint: 'bigint',
+    integer: 'integer',
+    name: 'varbinary(255)',
+    text: 'mediumblob',
+    bytes: 'mediumblob',
+  },
+  tableOptions: TABLE_OPTIONS,
+  placeholder: () => '?',
+  // `unix_timestamp(now(3))` goes through the session's time zone, and is wrong for an hour each autumn.
+  now: "(timestampdiff(microsecond, '1970-01-01 00:00:00', utc_timestamp(3)) div 1000)",
+  randomId: 'left(sha2(concat(uuid(), rand()), 256), 32)',
+  forUpdate: 'for update',
+  forUpdateSkipLocked: 'for update skip locked',
+  lateJoin: 'straight_join',
+  // An error carries no transaction status, so after a deadlock only a new answer shows that there is none.
+  requireTransaction: raw('do 0'),
+  tableExists: (table) =>
+    sql`select 1 as found from information_schema.tables where table_schema = database() and table_name = ${table}`,
+  migrationLock: {
+    acquire: [`do get_lock(${MIGRATION_LOCK}, 3600)`],
+    release: ['commit', `do release_lock(${MIGRATION_LOCK})`],
+  },
+  extraSchema: LOCK_SCHEMA,
+  // `on duplicate key update` would count a duplicate or not, by the client's FOUND_ROWS flag.
+  skipDuplicates: ({ strings: [start = '', ...rest], values }) => ({
+    strings: [start.replace(/^insert/, 'insert ignore'), ...rest],
+    values,
+  }),
+  oneOf(expression, values) {
+    const lists = chunk<number | string>([...values], MAX_LIST_LENGTH);
+    const tests = lists.map((list) => sql`${raw(expression)} in (${join(list)})`);
+    return sql`(${join(tests, ' or ')})`;
+  },
+  lock(ids, family) {
+    const first = family === undefined ? LOCK_ROWS : 0;
+    const rows = [...new Set(ids.map((id) => first + (id % LOCK_ROWS)))].sort((a, b) => a - b);
+    return insertOrLock(raw(`insert into commitbus_locks (id) values (${rows.join('), (')})`));
+  },
+  rangeLocks: { serial: 'bigint not null auto_increment', forceIndex: (name) => `force index (${name})`, insertOrLock },
+  // The server does not notice a closed socket during a statement, so statements need a limit too.
+  idleTimeout(ms) {
+    const seconds = Math.ceil(ms / 1000);
+    const statements = forEachServer(
+      limitUnlessSet('max_statement_time', 'decimal(20, 6)', seconds),
+      limitUnlessSet('max_execution_time', 'unsigned', seconds * 1000),
+    );
+    return raw(`set ${save('wait_timeout', 'unsigned')}, session wait_timeout = ${seconds} ${statements}`);
+  },
+  resetIdleTimeout: raw(
+    `set ${restore('wait_timeout', 'unsigned')} ${forEachServer(
+      restore('max_statement_time', 'decimal(20, 6)'),
+      restore('max_execution_time', 'unsigned'),
+    )}`,
+  ),
+  classify,
+};
