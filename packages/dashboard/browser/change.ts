@@ -1,4 +1,5 @@
 import type { RecordFilter } from '@commitbus/core';
+import { agree } from '../src/operator/agree';
 import { countOf } from '../src/operator/words';
 import type { ActionName } from '../src/protocol';
 import { ask } from './ask';
@@ -32,8 +33,10 @@ function confirmed(label: string, count: number, consequence = ''): Promise<bool
 
 async function change(action: ActionName, filter: RecordFilter): Promise<void> {
   const { label, done, final } = WORDS[action];
-  const { count } = await ask('count', filter);
-  if ((count > 1 || (final && count > 0)) && !(await confirmed(label, count, final))) return;
+  const recount = async (): Promise<number> => (await ask('count', filter)).count;
+  const count = await recount();
+  const asks = count > 1 || (final && count > 0);
+  if (asks && !(await agree(action, count, (shown) => confirmed(label, shown, final), recount))) return;
   byId<HTMLDialogElement>('detail').close();
   notify('Working…');
   const changed = count > 0 ? (await ask('change', { ...filter, action })).changed : 0;

@@ -87,8 +87,13 @@ it('shows markup as text, gives the exact body, and pages and discards in bulk a
   await page.getByText('Discard 25 messages?').waitFor();
   await press('Go back');
   await press('Discard all');
+  await page.locator('#confirm[open]').waitFor();
+  await bus.publish('orders', data);
+  await eventually(() => bus.status()).toMatchObject({ dead: 26 });
   await press('Yes, discard');
-  await page.getByText('Discarded 25 messages').waitFor();
+  await page.getByText('Discard 26 messages?').waitFor();
+  await press('Yes, discard');
+  await page.getByText('Discarded 26 messages').waitFor();
   expect((await bus.status()).dead).toBe(0);
   expect(complaints).toEqual([]);
 });

@@ -2,6 +2,8 @@ import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { dashboard, search, serveDashboard } from '@commitbus/dashboard';
+import { Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
 import express from 'express';
 import fc from 'fast-check';
 import fastify from 'fastify';
@@ -92,6 +94,16 @@ describe('mounted', () => {
     const changed = await call(`${origin}/a/b${DISCARD}`, { ...OWN, 'content-type': 'application/json' }, 'POST', '{}');
     expect(changed.body).toBe('{"changed":1}');
     expect(changed.headers).not.toHaveProperty('access-control-allow-origin');
+  });
+
+  it('works in Nest', async () => {
+    const { bus } = await troubledBus();
+    class App {}
+    Module({})(App);
+    const app = await NestFactory.create(App, { logger: false });
+    await app.use('/ops', dashboard(bus, { authorize: () => true })).listen(0, '127.0.0.1');
+    onTestFinished(() => app.close());
+    expect((await call(`${await app.getUrl()}/ops${DISCARD}`)).body).toBe('{"changed":1}');
   });
 
   it("works in Fastify, and gives authorize Fastify's request", async () => {

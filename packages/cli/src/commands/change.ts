@@ -1,4 +1,4 @@
-import { ACTIONS, type ActionName, countOf } from '@commitbus/dashboard';
+import { ACTIONS, type ActionName, agree, countOf } from '@commitbus/dashboard';
 import { type Command, EXIT, UsageError } from '../Command';
 import { defineCommand } from '../defineCommand';
 import { FILTER_FLAGS, given, JSON_FLAG, STORE_FLAGS } from '../flags';
@@ -32,9 +32,11 @@ export function changeCommand(action: ActionName, { summary, verb, done, noun }:
       }
       const filter = { ...chosen, ...scope };
       const result = await withBus(values, terminal, async (bus) => {
-        const matched = await bus.records.count(filter);
+        const recount = (): Promise<number> => bus.records.count(filter);
+        const confirm = (count: number): Promise<boolean> => terminal.confirm(`${verb} ${countOf(count, noun)}?`);
+        const matched = await recount();
         const plain = values.yes || (id !== undefined && matched === 1);
-        const agreed = matched > 0 && (plain || (await terminal.confirm(`${verb} ${countOf(matched, noun)}?`)));
+        const agreed = matched > 0 && (plain || (await agree(action, matched, confirm, recount)));
         return { matched, changed: agreed ? await apply(bus, filter) : 0 };
       });
       const { matched, changed } = result;
