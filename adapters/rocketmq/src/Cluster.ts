@@ -10,6 +10,7 @@ export const REQUEST = {
   queryOffset: 14,
   updateOffset: 15,
   createTopic: 17,
+  brokerConfig: 26,
   maxOffset: 30,
   route: 105,
   clusters: 106,

@@ -9,10 +9,12 @@ import {
   type BrokerTopic,
   CommitbusError,
   type ConsumeRequest,
+  type Finding,
   type OutgoingMessage,
   type SendResult,
 } from '@commitbus/core';
 import { Cluster } from './Cluster';
+import { diagnose } from './diagnose';
 import { unavailable } from './errors';
 import { GroupReader } from './GroupReader';
 import { HalfMessages } from './HalfMessages';
@@ -72,6 +74,11 @@ export class RocketmqConnection implements BrokerConnection {
     const parts = { channel: this.#channel, sender: this.#sender, lost: this.#lost, warn: this.#warn };
     const { member, close } = await this.#admit(() => new HalfMessages(parts, topic, check));
     return { prepare: (message) => member.prepare(message), close };
+  }
+
+  async diagnose(): Promise<Finding[]> {
+    if (this.#channel.settings.nameservers.length > 0) return diagnose(this.#cluster);
+    return [{ severity: 'note', message: "RocketMQ's settings cannot be read without a name server." }];
   }
 
   async remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {

@@ -1,0 +1,107 @@
+import { rocketmq } from '@commitbus/rocketmq';
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { groupName, physicalTopics } from '../src/names';
+import { OrderedQueue } from '../src/OrderedQueue';
+import { model } from '../src/protocol';
+import { resolveSettings } from '../src/resolveSettings';
+import { carriesHeader, messageGroup, readMessage, writeMessage } from '../src/wire';
+
+const seed = 1;
+const piece = fc.constantFrom('a', 'A', '_', '-', '.', 'delay', 'half', 'x'.repeat(30));
+const name = fc.array(piece, { minLength: 1, maxLength: 3 }).map((pieces) => pieces.join(''));
+
+test('a URL carries every setting, with standard ports and either separator', () => {
+  expect(resolveSettings('rocketmq://u:p%40@a,[::1]:9?nameserver=n;m:7&tls=true&adminTls=no&cluster=c')).toMatchObject({
+    proxies: [
+      { host: 'a', port: 8081 },
+      { host: '::1', port: 9 },
+    ],
+    nameservers: [
+      { host: 'n', port: 9876 },
+      { host: 'm', port: 7 },
+    ],
+    credentials: { username: 'u', password: 'p@' },
+    tls: {},
+    adminTls: false,
+    cluster: 'c',
+  });
+});
+
+test.for([
+  ['kafka://a', /starts with rocketmq/],
+  ['rocketmq://a?namesrver=b', /Did you mean 'nameserver'/],
+  ['rocketmq://a/path', /no path/],
+  ['rocketmq://user@a', /both a user name and a password/],
+  ['rocketmq://a?cacertfile=ca.pem', /needs tls=true/],
+  ['rocketmq://a?requestTimeout=soon', /requestTimeout/],
+  [{ hosts: [] }, /must name a proxy/],
+  [{ clientOptions: { maxAttempts: 3 } }, /Unknown option 'maxAttempts'/],
+])('%j is refused', ([input, message]) => {
+  expect(() => rocketmq(input)).toThrow(message);
+});
+
+test("names are legal and never collide, the broker's retry topics included", () => {
+  const owners = new Map<string, string>();
+  const claim = (physical: string, ...owner: string[]) => {
+    expect(physical).toMatch(/^[\w%-]{1,127}$/);
+    expect(owners.get(physical) ?? `${owner}`).toBe(`${owner}`);
+    owners.set(physical, `${owner}`);
+  };
+  const property = fc.property(name, name, (topic, group) => {
+    for (const { name, kind } of physicalTopics({ name: topic })) {
+      claim(name, topic, kind);
+      claim(`%RETRY%${groupName({ name: topic }, { name: group, ordered: false })}_${name}`, topic, kind, group);
+    }
+  });
+  fc.assert(property, { seed, numRuns: 3000 });
+  expect(physicalTopics({ name: 'TBW102' })[0].name).not.toBe('TBW102');
+});
+
+test('any key gives a legal message group, and bodies and carried headers come back unchanged', () => {
+  const text = fc.string({ unit: 'binary', maxLength: 80 });
+  const property = fc.property(text, text, text, fc.uint8Array(), (key, header, value, body) => {
+    expect(messageGroup(key)).toMatch(/^\P{Cc}+$/u);
+    expect(Buffer.byteLength(messageGroup(key))).toBeLessThan(64);
+    const headers = carriesHeader(header, value) ? { [header]: value } : {};
+    const outgoing = { topic: { name: 't' }, id: 'id', key, headers, body };
+    const written = writeMessage(outgoing, new model.Resource(), model.MessageType.FIFO);
+    expect(written.getBody().length).toBeGreaterThan(0);
+    const read = readMessage(model.Message.deserializeBinary(written.serializeBinary()));
+    expect([read.headers, [...read.body]]).toEqual([headers, [...body]]);
+  });
+  fc.assert(property, { seed, numRuns: 300 });
+});
+
+test('however repeats are cut short, a queue stays ours while a message runs, and none comes twice or is skipped', () => {
+  const step = fc.record({ repeatOf: fc.integer({ min: 0, max: 6 }), finish: fc.nat() });
+  const property = fc.property(fc.array(step, { maxLength: 40 }), (steps) => {
+    let batch = [];
+    let committed = 0;
+    const running = [];
+    const delivered = [];
+    const queue = new OrderedQueue({
+      forget() {},
+      ack(lease) {
+        expect(running.every(({ offset }) => offset > lease.offset)).toBe(true);
+        // The broker ignores the handles of a batch that it has replaced.
+        if (batch.includes(lease)) committed = lease.offset + 1;
+      },
+    });
+    for (const { repeatOf, finish } of steps) {
+      if (repeatOf > 0) {
+        batch = Array.from({ length: repeatOf }, (_, n) => ({ offset: committed + n }));
+        const places = queue.admit(
+          'attempt',
+          batch.map((lease) => ({ offset: lease.offset, lease })),
+        );
+        running.push(...places.filter(Boolean));
+        delivered.push(...places.filter(Boolean).map(({ offset }) => offset));
+      }
+      for (const place of running.splice(finish % (running.length + 1), 1)) queue.finish(place);
+      if (running.length > 0) expect(committed).toBeLessThanOrEqual(batch.at(-1).offset);
+    }
+    expect(delivered).toEqual(delivered.map((_, n) => n));
+  });
+  fc.assert(property, { seed, numRuns: 500 });
+});
