@@ -1,0 +1,138 @@
+import { CommitbusError, describeError, limits, quote } from '@commitbus/core';
+import { type Cluster, LATEST } from './Cluster';
+import { DELAY_RETENTION_MS, RUNGS } from './delayLadder';
+import { brokerError, codeOf, isCoordinatorAway, isKafkaError } from './errors';
+import { protocolError } from './kafkajs';
+import { ERROR } from './protocol';
+import type { Settings } from './resolveSettings';
+
+const REPLICAS = 3;
+const MIN_IN_SYNC = 2;
+/** Room for the largest body with its key and headers. */
+const MAX_MESSAGE_BYTES = limits.bodyBytes + 64 * 1024;
+const DELAY_CONFIG = { 'cleanup.policy': 'delete', 'retention.ms': DELAY_RETENTION_MS, 'retention.bytes': -1 };
+
+interface Shape {
+  partitions: number;
+  config: Settings['topicConfig'];
+}
+
+/** Creates and deletes topics and groups. */
+export class Admin {
+  readonly #cluster: Cluster;
+  readonly #ensuring = new Map<string, Promise<void>>();
+
+  constructor(cluster: Cluster) {
+    this.#cluster = cluster;
+  }
+
+  /** `foreign` topics are only checked. */
+  ensureTopic(topic: string, foreign: boolean): Promise<void> {
+    return this.#ensure(topic, foreign ? undefined : { partitions: this.#cluster.settings.partitions, config: {} });
+  }
+
+  async ensureDelayTopic(topic: string): Promise<void> {
+    if (this.#cluster.leaders(topic).length >= RUNGS) return;
+    await this.#ensure(topic, { partitions: RUNGS, config: DELAY_CONFIG });
+    if (this.#cluster.leaders(topic).length >= RUNGS) return;
+    throw new CommitbusError(
+      'MISSING_RESOURCE',
+      `Kafka topic ${quote(topic)} needs ${RUNGS} partitions to hold delays`,
+    );
+  }
+
+  /** Rejects, naming what is left. */
+  async remove(topics: string[], groups: string[]): Promise<void> {
+    const left: string[] = [];
+    const note = (what: string) => (error: unknown) => void left.push(`${what} (${describeError(error)})`);
+    await Promise.all([
+      ...topics.map((topic) => this.#deleteTopic(topic).catch(note(`topic ${quote(topic)}`))),
+      ...groups.map((group) => this.#deleteGroup(group).catch(note(`group ${quote(group)}`))),
+    ]);
+    if (left.length > 0) throw new CommitbusError('BROKER_REFUSED', `Kafka did not delete ${left.join(', ')}`);
+  }
+
+  #ensure(topic: string, shape: Shape | undefined): Promise<void> {
+    const ensuring =
+      this.#ensuring.get(topic) ??
+      this.#findOrCreate(topic, shape)
+        .catch((error) => Promise.reject(brokerError(error, `Cannot set up Kafka topic ${quote(topic)}`)))
+        .finally(() => this.#ensuring.delete(topic));
+    this.#ensuring.set(topic, ensuring);
+    return ensuring;
+  }
+
+  async #findOrCreate(topic: string, shape: Shape | undefined): Promise<void> {
+    const cluster = this.#cluster;
+    const { errorCode, leaders } = await cluster.describe(topic);
+    if (errorCode === ERROR.unknownTopic) {
+      if (!shape || !cluster.context.provision) {
+        const reason = shape ? "'provision' is false" : 'an address is never created';
+        throw new CommitbusError('MISSING_RESOURCE', `Kafka topic ${quote(topic)} does not exist, and ${reason}`);
+      }
+      await this.#create(topic, shape);
+    } else if (leaders.length === 0) {
+      throw protocolError(errorCode);
+    } else if (leaders.includes(-1)) {
+      // An outage of some partitions must not stop the others.
+      return;
+    }
+    // A new topic is listed before its leaders take writes, whoever created it.
+    const isStarting = (error: unknown): boolean =>
+      typeof (error as { code?: unknown }).code === 'number' && codeOf(error) !== 'AUTH_FAILED';
+    await cluster
+      .patiently(() => cluster.offsets(topic, LATEST), isStarting)
+      .catch((error) => {
+        if (cluster.leaders(topic).length === 0) throw error;
+      });
+  }
+
+  /** Counts down from three replicas: the list of brokers would leave out one that is restarting. */
+  async #create(topic: string, { partitions, config }: Shape): Promise<void> {
+    const { replicationFactor: chosen, topicConfig, client } = this.#cluster.settings;
+    for (let replicationFactor = chosen ?? REPLICAS; ; replicationFactor--) {
+      const configEntries = Object.entries({
+        'min.insync.replicas': Math.min(MIN_IN_SYNC, replicationFactor),
+        'max.message.bytes': MAX_MESSAGE_BYTES,
+        ...topicConfig,
+        ...config,
+      }).map(([name, value]) => ({ name, value: String(value) }));
+      const topics = [{ topic, numPartitions: partitions, replicationFactor, configEntries }];
+      const timeout = client.requestTimeout;
+      const { topicErrors } = await this.#cluster.controller().request('CreateTopics', { topics, timeout }, timeout);
+      const { errorCode = 0, errorMessage } = topicErrors[0] ?? {};
+      if (errorCode === 0 || errorCode === ERROR.topicExists) return;
+      if (errorCode === ERROR.invalidReplicationFactor && !chosen && replicationFactor > 1) continue;
+      throw Object.assign(protocolError(errorCode), errorMessage && { message: errorMessage });
+    }
+  }
+
+  async #deleteTopic(topic: string): Promise<void> {
+    const cluster = this.#cluster;
+    const timeout = cluster.settings.client.requestTimeout;
+    try {
+      await cluster.controller().request('DeleteTopics', { topics: [topic], timeout }, timeout);
+    } catch (error) {
+      if (!isKafkaError(error, ERROR.unknownTopic)) throw error;
+    }
+  }
+
+  #deleteGroup(groupId: string): Promise<void> {
+    const cluster = this.#cluster;
+    const attempt = async (): Promise<void> => {
+      const channel = cluster.shared('admin', await cluster.coordinator(groupId));
+      const { errorCode = 0 } = (await channel.request('DeleteGroups', [groupId])).results[0] ?? {};
+      if (errorCode === 0 || errorCode === ERROR.groupNotFound) return;
+      if (errorCode === ERROR.groupNotEmpty) {
+        // A killed member would stay until its session ends.
+        const { groups } = await channel.request('DescribeGroups', { groupIds: [groupId] });
+        for (const { memberId } of groups[0]?.members ?? []) await channel.request('LeaveGroup', { groupId, memberId });
+      }
+      throw protocolError(errorCode);
+    };
+    return cluster.patiently(
+      attempt,
+      (error) => isCoordinatorAway(error) || isKafkaError(error, ERROR.groupNotEmpty, ERROR.unknownMember),
+    );
+  }
+}

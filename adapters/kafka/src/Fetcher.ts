@@ -1,0 +1,159 @@
+import { CommitbusError, quote } from '@commitbus/core';
+import { Alarm } from './Alarm';
+import { type Cluster, EARLIEST } from './Cluster';
+import type { Cursor } from './Cursor';
+import { brokerError, codeOf } from './errors';
+import { type Channel, protocolError } from './kafkajs';
+import { ERROR, type FetchedPartition } from './protocol';
+import { readPartition } from './wire';
+
+const LONG_POLL_MS = 5000;
+const SHORT_POLL_MS = { min: 5, max: 500 };
+const RETRY_MS = 250;
+const MAX_RESPONSE_BYTES = 32 * 2 ** 20;
+
+export interface FetchListener {
+  fetched(): void;
+  /** The log is shorter than the cursor's position, and must be read again from `offset`. */
+  rewind(cursor: Cursor, offset: string): void;
+  failed(error: unknown): void;
+}
+
+/** Fills the cursors that one broker leads. One that is full is left out, so it holds up no other. */
+export class Fetcher {
+  readonly #cluster: Cluster;
+  readonly #topic: string;
+  readonly #leader: number;
+  readonly #listener: FetchListener;
+  readonly #alarm = new Alarm();
+  #cursors: Cursor[] = [];
+  #channel: Channel | undefined;
+  #polling = false;
+  #stopped = false;
+  #failing = false;
+  #fedAt = 0;
+  #warnedAt = Number.NEGATIVE_INFINITY;
+
+  constructor(cluster: Cluster, topic: string, leader: number, listener: FetchListener) {
+    this.#cluster = cluster;
+    this.#topic = topic;
+    this.#leader = leader;
+    this.#listener = listener;
+    this.#run().catch((error) => this.#stopped || listener.failed(error));
+  }
+
+  follow(cursors: Cursor[]): void {
+    const known = new Set(this.#cursors);
+    this.#cursors = [...cursors];
+    // Only closing its socket ends a long poll.
+    if (this.#polling && cursors.some((cursor) => !known.has(cursor))) this.#hangUp();
+    this.wake();
+  }
+
+  wake(): void {
+    this.#alarm.ring();
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#hangUp();
+    this.wake();
+  }
+
+  #hangUp(): void {
+    this.#polling = false;
+    this.#channel?.close();
+  }
+
+  async #run(): Promise<void> {
+    while (!this.#stopped) {
+      const hungry = this.#cursors.filter((cursor) => cursor.hungry);
+      if (hungry.length === 0) {
+        await this.#alarm.sleep();
+        continue;
+      }
+      try {
+        await this.#fetch(hungry);
+        this.#failing = false;
+      } catch (error) {
+        if (codeOf(error) !== 'BROKER_UNAVAILABLE') throw error;
+        await this.#cluster.sleep(RETRY_MS);
+        await this.#cluster.refresh([this.#topic]);
+        // One failure is what a change of leader looks like.
+        if (this.#failing) this.#warn(error);
+        this.#failing = true;
+      }
+    }
+  }
+
+  #warn(error: unknown): void {
+    if (this.#stopped || performance.now() - this.#warnedAt < LONG_POLL_MS) return;
+    this.#warnedAt = performance.now();
+    this.#cluster.context.warn(brokerError(error, `Cannot read part of Kafka topic ${quote(this.#topic)}`));
+  }
+
+  /** A cursor that is left out may soon want more, and the sooner the busier the topic is. */
+  #waitMs(hungry: Cursor[]): number {
+    if (hungry.some(({ fresh }) => fresh)) return 0;
+    if (hungry.length === this.#cursors.length) return LONG_POLL_MS;
+    const quietMs = performance.now() - this.#fedAt;
+    return Math.round(Math.min(SHORT_POLL_MS.max, Math.max(SHORT_POLL_MS.min, quietMs / 4)));
+  }
+
+  async #fetch(hungry: Cursor[]): Promise<void> {
+    const cluster = this.#cluster;
+    const { maxBytesPerPartition: maxBytes, readUncommitted } = cluster.settings.consumer;
+    const asked = new Map(hungry.map((cursor) => [cursor.partition, { cursor, from: cursor.position }]));
+    const partitions = hungry.map(({ partition, position }) => ({ partition, fetchOffset: position, maxBytes }));
+    const maxWaitTime = this.#waitMs(hungry);
+    const request = {
+      topics: [{ topic: this.#topic, partitions }],
+      isolationLevel: readUncommitted ? 0 : 1,
+      maxWaitTime,
+      minBytes: 1,
+      maxBytes: MAX_RESPONSE_BYTES,
+    };
+    // Only the first partition with records may exceed `maxBytes`, so each gets its turn at the front.
+    this.#cursors.push(this.#cursors.shift() as Cursor);
+    if (!this.#channel || this.#channel.error) this.#channel = cluster.open(cluster.node(this.#leader));
+    this.#polling = true;
+    const sentAt = performance.now();
+    const answer = await this.#channel.request('Fetch', request, maxWaitTime).catch((error) => {
+      if (this.#polling) throw error;
+    });
+    this.#polling = false;
+    if (!answer || this.#stopped) return;
+    let errorCode = 0;
+    for (const part of answer.responses.flatMap((topic) => topic.partitions)) {
+      const { cursor, from } = asked.get(part.partition) ?? {};
+      // After a change of leader, another fetcher may have got there first.
+      if (!cursor || cursor.ended || cursor.position !== from) continue;
+      if (part.errorCode === ERROR.offsetOutOfRange) await this.#relocate(cursor);
+      else if (part.errorCode) errorCode = part.errorCode;
+      else this.#feed(cursor, part);
+    }
+    this.#listener.fetched();
+    if (errorCode) throw protocolError(errorCode);
+    // A batch that compaction has emptied comes back at once, again and again.
+    const inVain = this.#fedAt < sentAt && performance.now() - sentAt < maxWaitTime / 2;
+    if (inVain) await cluster.sleep(Math.min(RETRY_MS, maxWaitTime));
+  }
+
+  #feed(cursor: Cursor, part: FetchedPartition): void {
+    const { records, next } = readPartition(part, cursor.position);
+    if (next > cursor.position) this.#fedAt = performance.now();
+    cursor.append(records, next, Number(part.highWatermark));
+  }
+
+  async #relocate(cursor: Cursor): Promise<void> {
+    const { partition, position } = cursor;
+    const [first] = await this.#cluster.offsets(this.#topic, EARLIEST, [partition]);
+    if (!first || cursor.ended || cursor.position !== position) return;
+    if (Number(first.offset) >= position) cursor.position = Number(first.offset);
+    else this.#listener.rewind(cursor, first.offset);
+    if (position === 0) return;
+    const gone = `Offset ${position} is no longer in partition ${partition} of Kafka topic ${quote(this.#topic)}`;
+    const message = `${gone}, so unread messages may have been deleted. Reading on from ${first.offset}`;
+    this.#cluster.context.warn(new CommitbusError('MISSING_RESOURCE', message));
+  }
+}

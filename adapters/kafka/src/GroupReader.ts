@@ -1,0 +1,162 @@
+import { type CommitbusError, quote, settledWithin } from '@commitbus/core';
+import { Alarm } from './Alarm';
+import type { Cluster } from './Cluster';
+import { brokerError, isKafkaError } from './errors';
+import { Holdings, type Recipient } from './Holdings';
+import { Membership, type StrandedIds } from './Membership';
+import { ERROR } from './protocol';
+
+const CLOSE_MS = 1500;
+/** A join can take seconds, and the group misses nothing meanwhile. This is enough to hear of a refusal. */
+const JOIN_WAIT_MS = 1000;
+
+export interface ReaderOptions extends Recipient {
+  groupId: string;
+  startAt: 'earliest' | 'latest';
+  heartbeatMs: number;
+  /** Called once at most, and never before `start` has resolved. */
+  lost(error: CommitbusError): void;
+}
+
+/** One member of a consumer group: joins, beats and commits in one loop, whatever its handlers are doing. */
+export class GroupReader {
+  readonly #cluster: Cluster;
+  readonly #options: ReaderOptions;
+  readonly #membership: Membership;
+  readonly #holdings: Holdings;
+  readonly #alarm = new Alarm();
+  readonly #unwatch: () => void;
+  #running: Promise<void> = Promise.resolve();
+  #closing: Promise<void> | undefined;
+  #started = false;
+  #error: CommitbusError | undefined;
+  #mustJoin = true;
+  #partitions = 0;
+  #beatAt = 0;
+  #joined = (): void => {};
+
+  constructor(cluster: Cluster, stranded: StrandedIds, options: ReaderOptions) {
+    this.#cluster = cluster;
+    this.#options = options;
+    this.#membership = new Membership(cluster, options.groupId, options.topic, stranded);
+    this.#holdings = new Holdings(cluster, options, {
+      checkSession: () => {
+        if (this.#holdings.cursors.size > 0 && this.#membership.lapsed) this.#forfeit();
+      },
+      commitIn: (ms) => this.#alarm.ring(ms),
+      failed: (error) => this.#fail(error),
+    });
+    this.#unwatch = cluster.watch(options.topic, () => this.#topicChanged());
+  }
+
+  /** The caller closes it, also if this rejects. */
+  async start(): Promise<void> {
+    const joined = new Promise<void>((resolve) => {
+      this.#joined = resolve;
+    });
+    const preparing = this.#prepare();
+    this.#running = preparing.then(() => this.#run()).catch((error) => this.#fail(error));
+    await Promise.allSettled([preparing]);
+    await settledWithin(Promise.race([joined, this.#running]), JOIN_WAIT_MS);
+    if (this.#error) throw this.#error;
+    this.#started = true;
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #prepare(): Promise<void> {
+    await this.#cluster.refresh([this.#options.topic]);
+    if (this.#options.startAt === 'latest') await this.#membership.startAtEnd();
+  }
+
+  async #run(): Promise<void> {
+    while (!this.#closing && !this.#error) {
+      try {
+        await (this.#mustJoin ? this.#join() : this.#tend());
+      } catch (error) {
+        if (isKafkaError(error, ERROR.unknownMember, ERROR.illegalGeneration)) this.#forfeit();
+        else if (isKafkaError(error, ERROR.rebalancing)) this.#mustJoin = true;
+        else throw error;
+      }
+    }
+  }
+
+  async #join(): Promise<void> {
+    const holdings = this.#holdings;
+    this.#mustJoin = false;
+    this.#partitions = this.#cluster.leaders(this.#options.topic).length;
+    const { partitions, surplus } = await this.#membership.join(this.#partitions, [...holdings.cursors.keys()]);
+    holdings.drop(({ partition }) => !partitions.includes(partition));
+    const gained = partitions.filter((partition) => !holdings.cursors.has(partition));
+    const offsets = gained.length > 0 ? await this.#membership.committed(gained) : [];
+    if (gained.some((partition) => partition >= this.#partitions)) await this.#cluster.refresh([this.#options.topic]);
+    if (this.#closing || this.#error) return;
+    holdings.add(offsets);
+    holdings.handOver(surplus);
+    this.#beatAt = performance.now() + this.#options.heartbeatMs;
+    this.#joined();
+  }
+
+  async #tend(): Promise<void> {
+    const holdings = this.#holdings;
+    holdings.deliver();
+    const due = [...holdings.cursors.values()].filter(({ ended, unsaved, urgent }) => ended || unsaved || urgent);
+    const surrendered = new Set(due.filter(({ ended }) => ended));
+    const checkpoints = due.map((cursor) => cursor.checkpoint());
+    await this.#membership.commit(checkpoints);
+    for (const { saved } of checkpoints) saved();
+    if (surrendered.size > 0) {
+      holdings.drop((cursor) => surrendered.has(cursor));
+      this.#mustJoin = true;
+    }
+    if (due.length > 0) holdings.deliver();
+    if (performance.now() >= this.#beatAt) {
+      this.#beatAt = performance.now() + this.#options.heartbeatMs;
+      if (await this.#membership.heartbeat()) this.#mustJoin = true;
+    }
+    if (!this.#mustJoin) await this.#alarm.sleep(this.#beatAt - performance.now());
+  }
+
+  #topicChanged(): void {
+    this.#holdings.route();
+    if (this.#cluster.leaders(this.#options.topic).length <= this.#partitions) return;
+    this.#mustJoin = true;
+    this.#alarm.ring();
+  }
+
+  #forfeit(): void {
+    this.#holdings.drop();
+    this.#mustJoin = true;
+    this.#alarm.ring();
+  }
+
+  #fail(cause: unknown): void {
+    if (this.#closing || this.#error) return;
+    const { topic, groupId, lost } = this.#options;
+    const shared = isKafkaError(cause, ERROR.inconsistentProtocol) ? ', which other kinds of client are using' : '';
+    this.#error = brokerError(cause, `Cannot read Kafka topic ${quote(topic)} as group ${quote(groupId)}${shared}`);
+    // Committed to a new topic of the same name, these offsets would skip its messages.
+    if (this.#error.code === 'MISSING_RESOURCE') this.#holdings.drop();
+    this.#alarm.ring();
+    if (this.#started) lost(this.#error);
+  }
+
+  async #close(): Promise<void> {
+    const membership = this.#membership;
+    const cursors = [...this.#holdings.cursors.values()];
+    this.#unwatch();
+    this.#holdings.drop();
+    this.#alarm.ring();
+    membership.interrupt();
+    const leave = async (): Promise<void> => {
+      await this.#running;
+      await Promise.allSettled([membership.commit(cursors.map((cursor) => cursor.checkpoint()))]);
+      await membership.leave();
+    };
+    await settledWithin(leave(), CLOSE_MS);
+    membership.close();
+  }
+}

@@ -1,0 +1,164 @@
+import { groupBy } from '@commitbus/core';
+import type { Cluster } from './Cluster';
+import { Cursor } from './Cursor';
+import { Fetcher } from './Fetcher';
+import { Handover } from './Handover';
+import type { CommittedOffset } from './protocol';
+import type { StoredRecord } from './wire';
+
+const MIN_RESERVE = 256;
+const COMMIT_DELAY_MS = 100;
+const MAX_TIMER_MS = 60_000;
+
+export interface Reading {
+  record: StoredRecord;
+  partition: number;
+  redelivered: boolean;
+  revoked(): boolean;
+  finish(): void;
+}
+
+export interface Recipient {
+  topic: string;
+  window: number;
+  /** Until this time by the wall clock, the record and those behind it wait. */
+  readyAt?(record: StoredRecord): number;
+  receive(reading: Reading): void;
+}
+
+interface Owner {
+  /** Revokes everything if the membership may have ended. */
+  checkSession(): void;
+  commitIn(ms: number): void;
+  failed(error: unknown): void;
+}
+
+/** The partitions that a member owns: keeps them fetched, and delivers as much of them as the window allows. */
+export class Holdings {
+  readonly cursors = new Map<number, Cursor>();
+  readonly #cluster: Cluster;
+  readonly #recipient: Recipient;
+  readonly #owner: Owner;
+  readonly #fetchers = new Map<number, Fetcher>();
+  readonly #handovers = new WeakMap<Cursor, Handover>();
+  #timer: NodeJS.Timeout | undefined;
+  #scheduled = false;
+
+  constructor(cluster: Cluster, recipient: Recipient, owner: Owner) {
+    this.#cluster = cluster;
+    this.#recipient = recipient;
+    this.#owner = owner;
+  }
+
+  add(offsets: CommittedOffset[]): void {
+    const reserve = Math.max(MIN_RESERVE, this.#recipient.window);
+    for (const offset of offsets) this.cursors.set(offset.partition, new Cursor(offset, reserve));
+    this.route();
+  }
+
+  drop(which: (cursor: Cursor) => boolean = () => true): void {
+    for (const cursor of [...this.cursors.values()].filter(which)) {
+      cursor.ended = true;
+      this.cursors.delete(cursor.partition);
+    }
+    if (this.cursors.size === 0) clearTimeout(this.#timer);
+    this.route();
+  }
+
+  /** Each of these ends as soon as nothing of it is in flight. */
+  handOver(partitions: number[]): void {
+    for (const cursor of this.cursors.values()) {
+      if (!partitions.includes(cursor.partition)) this.#handovers.delete(cursor);
+      else if (!this.#handovers.has(cursor)) this.#handovers.set(cursor, new Handover(cursor));
+    }
+  }
+
+  /** Gives each cursor to the fetcher of its leader. */
+  route(): void {
+    const { topic } = this.#recipient;
+    const leaders = this.#cluster.leaders(topic);
+    const byLeader = groupBy(this.cursors.values(), ({ partition }) => leaders[partition] ?? -1);
+    for (const [leader, fetcher] of this.#fetchers) {
+      if (byLeader.has(leader)) continue;
+      fetcher.stop();
+      this.#fetchers.delete(leader);
+    }
+    for (const [leader, cursors] of byLeader) {
+      const fetcher =
+        this.#fetchers.get(leader) ??
+        new Fetcher(this.#cluster, topic, leader, {
+          fetched: () => this.deliver(),
+          rewind: (cursor, offset) => this.#rewind(cursor, offset),
+          failed: this.#owner.failed,
+        });
+      this.#fetchers.set(leader, fetcher);
+      fetcher.follow(cursors);
+    }
+  }
+
+  /** Busy partitions share twice the window, and each keeps a part of it whatever the others hold. */
+  deliver(): void {
+    this.#owner.checkSession();
+    clearTimeout(this.#timer);
+    const { window, readyAt } = this.#recipient;
+    const cursors = [...this.cursors.values()];
+    const assured = Math.ceil(window / cursors.length);
+    const now = Date.now();
+    let total = cursors.reduce((sum, { inFlight }) => sum + inFlight, 0);
+    let wakeAt = Number.POSITIVE_INFINITY;
+    const offer = (cursor: Cursor): boolean => {
+      if (!cursor.head || cursor.inFlight >= (total < 2 * window ? window : assured)) return false;
+      const at = readyAt?.(cursor.head) ?? 0;
+      if (at > now) wakeAt = Math.min(wakeAt, at);
+      if (at > now || !this.#deliverHead(cursor)) return false;
+      total++;
+      return true;
+    };
+    let open = cursors.filter((cursor) => !this.#handovers.get(cursor)?.holdsBack());
+    while (open.length > 0) open = open.filter(offer);
+    if (Number.isFinite(wakeAt)) this.#timer = setTimeout(() => this.deliver(), Math.min(MAX_TIMER_MS, wakeAt - now));
+    for (const cursor of cursors) {
+      if (this.#handovers.has(cursor) && cursor.inFlight === 0) cursor.ended = true;
+      if (cursor.ended || cursor.urgent) this.#owner.commitIn(0);
+    }
+    for (const fetcher of this.#fetchers.values()) fetcher.wake();
+  }
+
+  #deliverHead(cursor: Cursor): boolean {
+    const taken = cursor.take();
+    if (!taken) return false;
+    const { offset } = taken.record;
+    this.#recipient.receive({
+      ...taken,
+      partition: cursor.partition,
+      revoked: () => {
+        this.#owner.checkSession();
+        return cursor.ended;
+      },
+      finish: () => {
+        cursor.finish(offset);
+        this.#finished();
+      },
+    });
+    return true;
+  }
+
+  #finished(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    setImmediate(() => {
+      this.#scheduled = false;
+      this.#owner.commitIn(COMMIT_DELAY_MS);
+      this.deliver();
+    });
+  }
+
+  #rewind(cursor: Cursor, offset: string): void {
+    cursor.ended = true;
+    const { partition, metadata } = cursor.checkpoint();
+    this.add([{ partition, offset, metadata }]);
+    const handedOver = this.#handovers.has(cursor);
+    const successor = this.cursors.get(partition) as Cursor;
+    if (handedOver) this.#handovers.set(successor, new Handover(successor));
+  }
+}

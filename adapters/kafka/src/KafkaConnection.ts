@@ -1,0 +1,125 @@
+import type {
+  BrokerConnection,
+  BrokerConsumer,
+  BrokerGroup,
+  BrokerTopic,
+  ConsumeRequest,
+  Delivery,
+  OutgoingMessage,
+  SendResult,
+} from '@commitbus/core';
+import { Admin } from './Admin';
+import type { Cluster } from './Cluster';
+import { Forwarder } from './Forwarder';
+import { GroupReader } from './GroupReader';
+import type { Reading } from './Holdings';
+import type { StrandedIds } from './Membership';
+import { delayTopicName, forwardersId, groupId, topicName } from './names';
+import { Sender } from './Sender';
+import { asText, toRecord } from './wire';
+
+function toDelivery({ record, partition, redelivered, revoked, finish }: Reading): Delivery {
+  return {
+    headers: record.headers,
+    body: record.value,
+    // The timestamp keeps ids apart when a topic is made anew and its offsets start again.
+    brokerId: `${partition}-${record.offset}-${record.timestamp}`,
+    brokerKey: record.key ? asText(record.key) : undefined,
+    redelivered,
+    get revoked() {
+      return revoked();
+    },
+    ack: finish,
+  };
+}
+
+export class KafkaConnection implements BrokerConnection {
+  readonly #cluster: Cluster;
+  readonly #stranded: StrandedIds;
+  readonly #admin: Admin;
+  readonly #sender: Sender;
+  /** With the topic of each. */
+  readonly #consumers = new Map<BrokerConsumer, string>();
+  readonly #forwarders = new Map<string, Forwarder>();
+  readonly #leaving = new Set<Promise<unknown>>();
+  #closed = false;
+
+  constructor(cluster: Cluster, stranded: StrandedIds) {
+    this.#cluster = cluster;
+    this.#stranded = stranded;
+    this.#admin = new Admin(cluster);
+    this.#sender = new Sender(cluster, this.#admin);
+  }
+
+  /** A group needs no creating: the topic keeps its messages. */
+  async provision(topic: BrokerTopic): Promise<void> {
+    await this.#admin.ensureTopic(topicName(topic), topic.address !== undefined);
+  }
+
+  async send(messages: OutgoingMessage[]): Promise<SendResult[]> {
+    // The clock is rounded down.
+    const now = Date.now() + 1;
+    return this.#sender.send(
+      messages.map((message) => ({
+        topic: topicName(message.topic),
+        record: toRecord(message),
+        dueAt: message.delayMs ? now + Math.ceil(message.delayMs) : undefined,
+      })),
+    );
+  }
+
+  async consume({ topic: logical, group, startAt, window, deliver, lost }: ConsumeRequest): Promise<BrokerConsumer> {
+    if (this.#closed) throw new Error('the connection was closed');
+    const cluster = this.#cluster;
+    const topic = topicName(logical);
+    const reader = new GroupReader(cluster, this.#stranded, {
+      topic,
+      groupId: groupId(logical, group),
+      startAt,
+      window,
+      heartbeatMs: cluster.settings.consumer.heartbeatInterval,
+      receive: (reading) => deliver(toDelivery(reading)),
+      lost,
+    });
+    const consumer: BrokerConsumer = {
+      close: async () => {
+        this.#consumers.delete(consumer);
+        const leaving = Promise.all([reader.close(), this.#releaseForwarder(topic)]);
+        this.#leaving.add(leaving);
+        await leaving;
+        this.#leaving.delete(leaving);
+      },
+    };
+    this.#consumers.set(consumer, topic);
+    if (!this.#forwarders.has(topic)) {
+      this.#forwarders.set(topic, new Forwarder(cluster, this.#sender, this.#stranded, topic));
+    }
+    try {
+      await reader.start();
+    } catch (error) {
+      await consumer.close();
+      throw error;
+    }
+    return consumer;
+  }
+
+  async remove(logical: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    const topic = topicName(logical);
+    const ownGroups = groups.filter(({ address }) => address === undefined).map((group) => groupId(logical, group));
+    const ownTopics = logical.address === undefined ? [topic] : [];
+    await this.#admin.remove([...ownTopics, delayTopicName(topic)], [...ownGroups, forwardersId(topic)]);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await Promise.all([...this.#leaving, ...[...this.#consumers.keys()].map((consumer) => consumer.close())]);
+    this.#cluster.close();
+  }
+
+  async #releaseForwarder(topic: string): Promise<void> {
+    if ([...this.#consumers.values()].includes(topic)) return;
+    const forwarder = this.#forwarders.get(topic);
+    this.#forwarders.delete(topic);
+    await forwarder?.close();
+  }
+}

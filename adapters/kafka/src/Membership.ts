@@ -1,0 +1,159 @@
+import { randomUUID } from 'node:crypto';
+import { assign, type Bid, type Share } from './assign';
+import { type Cluster, LATEST } from './Cluster';
+import { isCoordinatorAway, isKafkaError } from './errors';
+import { type Channel, MemberAssignment, MemberMetadata } from './kafkajs';
+import { type CommittedOffset, ERROR, type Responses } from './protocol';
+import type { Address } from './resolveSettings';
+
+/** Names the assignor and the format of its user data. */
+const PROTOCOL = 'commitbus-1';
+
+/** By group, the ids of members that could not leave. Joining as one spares the group the wait for its session's end. */
+export type StrandedIds = Map<string, string[]>;
+
+function assignments(members: Responses['JoinGroup']['members']): { memberId: string; memberAssignment: Buffer }[] {
+  const bids = new Map<string, Bid>(
+    members.map(({ memberId, memberMetadata }) => [
+      memberId,
+      JSON.parse(String(MemberMetadata.decode(memberMetadata)?.userData)),
+    ]),
+  );
+  return [...assign(bids)].map(([memberId, share]) => {
+    const assignment = { [(bids.get(memberId) as Bid).topic]: share.partitions };
+    const userData = Buffer.from(JSON.stringify(share));
+    return { memberId, memberAssignment: MemberAssignment.encode({ version: 0, assignment, userData }) };
+  });
+}
+
+/** One member's talk with its group's coordinator. Calls must not overlap. */
+export class Membership {
+  readonly #cluster: Cluster;
+  readonly #groupId: string;
+  readonly #topic: string;
+  readonly #stranded: StrandedIds;
+  #coordinator: Address | undefined;
+  #channel: Channel | undefined;
+  #memberId: string;
+  #generation = -1;
+  #confirmedAt = performance.now();
+  #inRebalance = false;
+  #interrupted = false;
+  #closed = false;
+
+  constructor(cluster: Cluster, groupId: string, topic: string, stranded: StrandedIds) {
+    this.#cluster = cluster;
+    this.#groupId = groupId;
+    this.#topic = topic;
+    this.#stranded = stranded;
+    this.#memberId = stranded.get(groupId)?.pop() ?? '';
+  }
+
+  /** The coordinator may have given this member's partitions to others. */
+  get lapsed(): boolean {
+    return performance.now() - this.#confirmedAt > this.#cluster.settings.consumer.sessionTimeout;
+  }
+
+  async committed(partitions: number[]): Promise<CommittedOffset[]> {
+    const topics = [{ topic: this.#topic, partitions: partitions.map((partition) => ({ partition })) }];
+    return (await this.#ask('OffsetFetch', { topics })).responses.flatMap((topic) => topic.partitions);
+  }
+
+  /** Makes a new group skip what the topic holds. Kafka refuses this once the group has members. */
+  async startAtEnd(): Promise<void> {
+    const known = await this.committed([...this.#cluster.leaders(this.#topic).keys()]);
+    if (known.some(({ offset }) => Number(offset) >= 0)) return;
+    const ends = await this.#cluster.offsets(this.#topic, LATEST);
+    const topics = [{ topic: this.#topic, partitions: ends }];
+    await this.#ask('OffsetCommit', { memberId: '', topics }).catch((error) => {
+      if (!isKafkaError(error, ERROR.unknownMember, ERROR.illegalGeneration)) throw error;
+    });
+  }
+
+  async join(partitions: number, owned: number[]): Promise<Share> {
+    const { sessionTimeout, rebalanceTimeout } = this.#cluster.settings.consumer;
+    // Kafka rebalances only if the bytes differ from this member's last.
+    const userData = Buffer.from(JSON.stringify({ topic: this.#topic, partitions, owned, nonce: randomUUID() }));
+    const metadata = MemberMetadata.encode({ version: 0, topics: [this.#topic], userData });
+    const groupProtocols = [{ name: PROTOCOL, metadata }];
+    const request = { sessionTimeout, rebalanceTimeout, protocolType: 'consumer', groupProtocols };
+    const joined = await this.#rebalance('JoinGroup', request).catch((error) => {
+      if (!isKafkaError(error, ERROR.memberIdRequired)) throw error;
+      this.#memberId = error.memberId;
+      return this.#rebalance('JoinGroup', request);
+    });
+    this.#memberId = joined.memberId;
+    this.#generation = joined.generationId;
+    const sentAt = performance.now();
+    const { memberAssignment } = await this.#rebalance('SyncGroup', {
+      generationId: joined.generationId,
+      groupAssignment: assignments(joined.members),
+    });
+    this.#confirmedAt = sentAt;
+    return JSON.parse(String(MemberAssignment.decode(memberAssignment)?.userData));
+  }
+
+  /** Gives whether the member must join again. */
+  async heartbeat(): Promise<boolean> {
+    const sentAt = performance.now();
+    const rebalancing = await this.#ask('Heartbeat', {}).then(
+      () => false,
+      (error) => isKafkaError(error, ERROR.rebalancing) || Promise.reject(error),
+    );
+    this.#confirmedAt = sentAt;
+    return rebalancing;
+  }
+
+  async commit(partitions: CommittedOffset[]): Promise<void> {
+    if (partitions.length > 0) await this.#ask('OffsetCommit', { topics: [{ topic: this.#topic, partitions }] });
+  }
+
+  /** Ends the wait for a rebalance, and starts no other. */
+  interrupt(): void {
+    this.#interrupted = true;
+    if (this.#inRebalance) this.#channel?.close();
+  }
+
+  async leave(): Promise<void> {
+    if (this.#memberId) await this.#ask('LeaveGroup', {});
+    this.#memberId = '';
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#channel?.close();
+    const others = this.#stranded.get(this.#groupId) ?? [];
+    if (this.#memberId) this.#stranded.set(this.#groupId, [...others, this.#memberId]);
+    this.#memberId = '';
+  }
+
+  async #rebalance<Api extends 'JoinGroup' | 'SyncGroup'>(api: Api, params: object): Promise<Responses[Api]> {
+    // A join with no id is answered at once, with the id that leaving needs.
+    this.#inRebalance = this.#memberId !== '';
+    try {
+      return await this.#ask(api, params, this.#cluster.settings.consumer.rebalanceTimeout);
+    } finally {
+      this.#inRebalance = false;
+    }
+  }
+
+  #ask<Api extends keyof Responses>(api: Api, params: object, holdMs?: number): Promise<Responses[Api]> {
+    const attempt = async (): Promise<Responses[Api]> => {
+      this.#coordinator ??= await this.#cluster.coordinator(this.#groupId);
+      if (this.#closed || (holdMs && this.#interrupted)) throw new Error('the consumer was closed');
+      if (!this.#channel || this.#channel.error) this.#channel = this.#cluster.open(this.#coordinator);
+      const identity = { groupId: this.#groupId, memberId: this.#memberId, groupGenerationId: this.#generation };
+      try {
+        return await this.#channel.request(api, { ...identity, ...params }, holdMs);
+      } catch (error) {
+        if (isKafkaError(error, ERROR.unknownMember)) this.#memberId = '';
+        if (isCoordinatorAway(error)) {
+          this.#coordinator = undefined;
+          this.#channel.close();
+        }
+        throw error;
+      }
+    };
+    return this.#cluster.patiently(attempt, (error) => !this.#interrupted && isCoordinatorAway(error));
+  }
+}

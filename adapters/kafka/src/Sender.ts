@@ -1,0 +1,156 @@
+import { randomInt } from 'node:crypto';
+import { CommitbusError, chunk, describeError, groupBy, quote, type SendResult } from '@commitbus/core';
+import type { Admin } from './Admin';
+import type { Cluster } from './Cluster';
+import { nextStay } from './delayLadder';
+import { brokerError, isKafkaError } from './errors';
+import { partitionOf, protocolError } from './kafkajs';
+import { delayTopicName } from './names';
+import { ERROR, type OutgoingRecord } from './protocol';
+import { DUE_HEADER, READY_HEADER, sizeOf } from './wire';
+
+/** Below Kafka's default limit, which a topic made by someone else may have. */
+const MAX_BATCH_BYTES = 1_000_000;
+const MAX_BATCH_RECORDS = 1000;
+/** With these, Kafka has written nothing of the batch, and never will write one of its records. */
+const REFUSALS = [ERROR.messageTooLarge, ERROR.batchTooLarge, ERROR.invalidRecord, ERROR.invalidTimestamp];
+
+export interface Parcel {
+  topic: string;
+  record: OutgoingRecord;
+  /** Until then it goes to the topic's delay topic. */
+  dueAt?: number;
+}
+
+interface Item {
+  topic: string;
+  record: OutgoingRecord;
+  rung?: number;
+  result?: SendResult;
+}
+
+/** What one call has for one partition, in order. */
+interface Lane {
+  topic: string;
+  partition: number;
+  leader: number | undefined;
+  batches: Item[][];
+}
+
+function route({ topic, record, dueAt }: Parcel, now: number): Item {
+  const stay = dueAt === undefined ? undefined : nextStay(dueAt, now);
+  if (!stay) return { topic, record };
+  const headers = { ...record.headers, [DUE_HEADER]: String(dueAt), [READY_HEADER]: String(stay.readyAt) };
+  return { topic: delayTopicName(topic), record: { ...record, headers }, rung: stay.rung };
+}
+
+function fail(items: Item[], topic: string, error: unknown): void {
+  const result = brokerError(error, `Cannot write to Kafka topic ${quote(topic)}`);
+  for (const item of items) item.result = result;
+}
+
+/** Halves a refused batch until the record at fault stands alone. Only the later ones of its key fail with it. */
+function isolate(lane: Lane, batch: Item[], cause: unknown): void {
+  const [culprit] = batch as [Item];
+  if (batch.length > 1) {
+    lane.batches.unshift(...chunk(batch, Math.ceil(batch.length / 2)));
+    return;
+  }
+  const { key, value } = culprit.record;
+  const message = `Kafka topic ${quote(lane.topic)} refused a message with a body of ${value.length} bytes`;
+  culprit.result = new CommitbusError('BROKER_REFUSED', `${message}: ${describeError(cause)}`, { cause });
+  const behind = lane.batches.flat().filter(({ record }) => key && record.key?.equals(key));
+  fail(behind, lane.topic, new Error('an earlier message of its key was refused'));
+  lane.batches = lane.batches.map((items) => items.filter(({ result }) => !result)).filter(({ length }) => length > 0);
+}
+
+/** Writes with acks from all in-sync replicas, and never repeats a write that may have happened. */
+export class Sender {
+  readonly #cluster: Cluster;
+  readonly #admin: Admin;
+  readonly #turns = new Map<string, number>();
+
+  constructor(cluster: Cluster, admin: Admin) {
+    this.#cluster = cluster;
+    this.#admin = admin;
+  }
+
+  /** Never rejects. */
+  async send(parcels: Parcel[]): Promise<SendResult[]> {
+    const now = Date.now();
+    const items = parcels.map((parcel) => route(parcel, now));
+    const byTopic = [...groupBy(items, ({ topic }) => topic)];
+    const lanes = await Promise.all(byTopic.map(([topic, some]) => this.#lanes(topic, some)));
+    const byLeader = groupBy(lanes.flat(), ({ leader }) => leader);
+    await Promise.all([...byLeader].map(([leader, led]) => this.#drain(leader, led)));
+    return items.map(({ result }) => result);
+  }
+
+  async #lanes(topic: string, items: Item[]): Promise<Lane[]> {
+    try {
+      if (items[0]?.rung !== undefined) await this.#admin.ensureDelayTopic(topic);
+      const known = this.#cluster.leaders(topic);
+      const leaders = known.length > 0 ? known : await this.#cluster.locate(topic);
+      const online = [...leaders.keys()].filter((partition) => leaders[partition] !== -1);
+      let turn = this.#turns.get(topic) ?? randomInt(leaders.length);
+      const partitions = groupBy(
+        items,
+        ({ rung, record: { key } }) =>
+          rung ?? (key ? partitionOf(key, leaders.length) : (online[turn++ % online.length] ?? 0)),
+      );
+      this.#turns.set(topic, turn % leaders.length);
+      return [...partitions].map(([partition, some]) => ({
+        topic,
+        partition,
+        leader: leaders[partition],
+        batches: chunk(some, MAX_BATCH_RECORDS, MAX_BATCH_BYTES, ({ record }) => sizeOf(record)),
+      }));
+    } catch (error) {
+      fail(items, topic, error);
+      return [];
+    }
+  }
+
+  /** Each request carries the next batch of every lane. */
+  async #drain(leader: number | undefined, lanes: Lane[]): Promise<void> {
+    const stale = new Set<string>();
+    for (let open = lanes; open.length > 0; open = open.filter(({ batches }) => batches.length > 0)) {
+      const errorOf = await this.#produce(leader, open).catch((error) => () => error);
+      for (const lane of open) {
+        const error = errorOf(lane);
+        const batch = lane.batches.shift() as Item[];
+        if (!error) continue;
+        if (isKafkaError(error, ...REFUSALS)) {
+          isolate(lane, batch, error);
+        } else {
+          fail([batch, ...lane.batches.splice(0)].flat(), lane.topic, error);
+          stale.add(lane.topic);
+        }
+      }
+    }
+    // The next send should find the new leader. If this fails, the cluster reports itself lost.
+    if (stale.size > 0) this.#cluster.refresh([...stale]).catch(() => {});
+  }
+
+  async #produce(leader: number | undefined, lanes: Lane[]): Promise<(lane: Lane) => Error | undefined> {
+    const cluster = this.#cluster;
+    const topicData = [...groupBy(lanes, ({ topic }) => topic)].map(([topic, some]) => ({
+      topic,
+      partitions: some.map(({ partition, batches }) => ({
+        partition,
+        messages: batches[0]?.map(({ record }) => record),
+      })),
+    }));
+    const request = { acks: -1, timeout: cluster.settings.client.requestTimeout, topicData };
+    const { topics } = await cluster.shared('send', cluster.node(leader)).request('Produce', request);
+    const codes = new Map(
+      topics.flatMap(({ topicName, partitions }) =>
+        partitions.map(({ partition, errorCode }) => [`${topicName} ${partition}`, errorCode]),
+      ),
+    );
+    return ({ topic, partition }) => {
+      const code = codes.get(`${topic} ${partition}`) ?? -1;
+      return code === 0 ? undefined : protocolError(code);
+    };
+  }
+}

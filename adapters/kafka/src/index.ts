@@ -1,0 +1,2 @@
+export type { KafkaOptions } from './KafkaOptions';
+export { kafka, kafka as createBroker } from './kafka';

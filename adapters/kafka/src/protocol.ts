@@ -1,0 +1,96 @@
+// The requests that the adapter makes, in the shapes that kafkajs encodes and decodes. 64-bit numbers come as text.
+
+export const ERROR = {
+  offsetOutOfRange: 1,
+  unknownTopic: 3,
+  messageTooLarge: 10,
+  coordinatorLoading: 14,
+  coordinatorAbsent: 15,
+  notCoordinator: 16,
+  invalidTopic: 17,
+  batchTooLarge: 18,
+  illegalGeneration: 22,
+  inconsistentProtocol: 23,
+  unknownMember: 25,
+  invalidSessionTimeout: 26,
+  rebalancing: 27,
+  topicDenied: 29,
+  groupDenied: 30,
+  clusterDenied: 31,
+  invalidTimestamp: 32,
+  unsupportedMechanism: 33,
+  illegalSaslState: 34,
+  topicExists: 36,
+  invalidPartitions: 37,
+  invalidReplicationFactor: 38,
+  invalidConfig: 40,
+  policyViolation: 44,
+  groupNotEmpty: 68,
+  groupNotFound: 69,
+  memberIdRequired: 79,
+  invalidRecord: 87,
+} as const;
+
+export interface OutgoingRecord {
+  key: Buffer | null;
+  value: Buffer;
+  headers: Record<string, string>;
+}
+
+export interface FetchedRecord {
+  offset: string;
+  timestamp: string;
+  key: Buffer | null;
+  value: Buffer | null;
+  /** A repeated name gives a list. */
+  headers?: Record<string, Buffer | null | (Buffer | null)[]>;
+  isControlRecord?: boolean;
+  batchContext?: { producerId: string; inTransaction: boolean; firstOffset: string; lastOffsetDelta: number };
+}
+
+interface Outcome {
+  partition: number;
+  errorCode: number;
+}
+
+export interface FetchedPartition extends Outcome {
+  highWatermark: string;
+  abortedTransactions?: { producerId: string; firstOffset: string }[];
+  messages: FetchedRecord[];
+}
+
+export interface TopicMetadata {
+  topic: string;
+  topicErrorCode: number;
+  partitionMetadata: { partitionId: number; leader: number }[];
+}
+
+export interface CommittedOffset {
+  partition: number;
+  /** -1 if there is none. */
+  offset: string;
+  metadata: string | null;
+}
+
+export interface Responses {
+  ApiVersions: { apiVersions: { apiKey: number; maxVersion: number }[] };
+  Metadata: {
+    brokers: { nodeId: number; host: string; port: number }[];
+    controllerId: number;
+    topicMetadata: TopicMetadata[];
+  };
+  CreateTopics: { topicErrors: { errorCode: number; errorMessage: string | null }[] };
+  DeleteTopics: unknown;
+  Produce: { topics: { topicName: string; partitions: Outcome[] }[] };
+  Fetch: { responses: { partitions: FetchedPartition[] }[] };
+  ListOffsets: { responses: { partitions: { partition: number; offset: string }[] }[] };
+  GroupCoordinator: { coordinator: { host: string; port: number } };
+  JoinGroup: { generationId: number; memberId: string; members: { memberId: string; memberMetadata: Buffer }[] };
+  SyncGroup: { memberAssignment: Buffer };
+  Heartbeat: unknown;
+  LeaveGroup: unknown;
+  OffsetCommit: unknown;
+  OffsetFetch: { responses: { partitions: CommittedOffset[] }[] };
+  DescribeGroups: { groups: { members: { memberId: string }[] }[] };
+  DeleteGroups: { results: { errorCode: number }[] };
+}

@@ -1,0 +1,140 @@
+import type { ConnectionOptions } from 'node:tls';
+import {
+  booleanParam,
+  CommitbusError,
+  checkOptions,
+  parseHosts,
+  parseServerUrl,
+  type ServerUrl,
+} from '@commitbus/core';
+import type { KafkaOptions } from './KafkaOptions';
+
+const MECHANISMS = ['plain', 'scram-sha-256', 'scram-sha-512'] as const;
+const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'servername'];
+const NUMBER_PARAMS = ['partitions', 'replicationFactor', 'sessionTimeout', 'requestTimeout', 'connectionTimeout'];
+const PARAMS = ['tls', ...TLS_PARAMS, 'mechanism', 'clientId', ...NUMBER_PARAMS];
+/** Fits Kafka's 32-bit fields, and Node's timers when two are added. */
+const MAX_NUMBER = 2 ** 30 - 1;
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+type Client = NonNullable<KafkaOptions['client']>;
+
+export interface Settings {
+  hosts: Address[];
+  tls: ConnectionOptions | undefined;
+  /** Read at each connect, so that a renewed certificate is picked up. */
+  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
+  partitions: number;
+  replicationFactor: number | undefined;
+  topicConfig: NonNullable<KafkaOptions['topicConfig']>;
+  client: Client & { connectionTimeout: number; requestTimeout: number };
+  consumer: Required<NonNullable<KafkaOptions['consumer']>>;
+}
+
+function invalid(message: string): CommitbusError {
+  return new CommitbusError('INVALID_OPTION', message);
+}
+
+function checkShape(input: string | KafkaOptions): KafkaOptions {
+  const options = checkOptions<KafkaOptions>('kafka', typeof input === 'string' ? { url: input } : input, {
+    url: 'string',
+    hosts: 'array',
+    username: 'string',
+    password: 'string',
+    mechanism: 'string',
+    tls: typeof (input as KafkaOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    partitions: 'count',
+    replicationFactor: 'count',
+    topicConfig: 'object',
+    client: 'object',
+    consumer: 'object',
+  });
+  checkOptions('kafka client', options.client ?? {}, {
+    clientId: 'string',
+    sasl: 'object',
+    socketFactory: 'function',
+    connectionTimeout: 'count',
+    requestTimeout: 'count',
+    reauthenticationThreshold: 'count',
+  });
+  checkOptions('kafka consumer', options.consumer ?? {}, {
+    sessionTimeout: 'count',
+    heartbeatInterval: 'count',
+    rebalanceTimeout: 'count',
+    maxBytesPerPartition: 'count',
+    readUncommitted: 'boolean',
+  });
+  return options;
+}
+
+function saslOf(options: KafkaOptions, url: ServerUrl): Client['sasl'] {
+  if (options.client?.sasl) {
+    if (typeof options.client.sasl.mechanism !== 'string') throw invalid("Kafka's 'client.sasl' needs a 'mechanism'");
+    return options.client.sasl;
+  }
+  const { username = url.username, password = url.password, mechanism: named = url.params.mechanism } = options;
+  if (username === undefined && password === undefined && named === undefined) return undefined;
+  const mechanism = MECHANISMS.find((known) => known === (named ?? 'plain').toLowerCase());
+  if (!mechanism)
+    throw invalid(`Kafka's 'mechanism' must be one of: ${MECHANISMS.join(', ')}. Others go in 'client.sasl'`);
+  if (!username || !password) throw invalid('A Kafka login needs both a user name and a password');
+  return { mechanism, username, password } as Client['sasl'];
+}
+
+function tlsOf({ tls }: KafkaOptions, url: ServerUrl): Settings['tls'] {
+  const { passphrase, servername } = url.params;
+  if (tls ?? booleanParam(url, 'tls')) {
+    return { passphrase, ...(servername && { servername }), ...(typeof tls === 'object' && tls) };
+  }
+  const stray = TLS_PARAMS.find((name) => name in url.params);
+  if (stray) throw invalid(`URL parameter '${stray}' needs tls=true`);
+  return undefined;
+}
+
+export function resolveSettings(input: string | KafkaOptions): Settings {
+  const options = checkShape(input);
+  const url = parseServerUrl(options.url ?? 'kafka://localhost', PARAMS);
+  if (url.scheme !== 'kafka') {
+    throw new CommitbusError('UNKNOWN_SCHEME', 'A Kafka URL starts with kafka://. For TLS, add ?tls=true');
+  }
+  if (url.path) throw new CommitbusError('INVALID_URL', 'A Kafka URL has no path. In a password, percent-encode /');
+  const { params } = url;
+  const { client = {}, consumer = {} } = options;
+  const number = (name: string, given: number | undefined): number | undefined => {
+    const value = given ?? (params[name] === undefined ? undefined : Number(params[name]));
+    if (value === undefined || (Number.isInteger(value) && value > 0 && value <= MAX_NUMBER)) return value;
+    throw invalid(`Kafka's '${name}' must be a whole number from 1 to ${MAX_NUMBER}`);
+  };
+  const sessionTimeout = number('sessionTimeout', consumer.sessionTimeout) ?? 10_000;
+  const heartbeatInterval = consumer.heartbeatInterval ?? 500;
+  if (3 * heartbeatInterval > sessionTimeout) {
+    throw invalid(`Kafka's 'sessionTimeout' must be at least three heartbeats: ${3 * heartbeatInterval} ms`);
+  }
+  const hosts = options.hosts ? parseHosts(options.hosts.join(',')) : url.hosts;
+  return {
+    hosts: hosts.map(({ host, port = 9092 }) => ({ host, port })),
+    tls: tlsOf(options, url),
+    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+    partitions: number('partitions', options.partitions) ?? 8,
+    replicationFactor: number('replicationFactor', options.replicationFactor),
+    topicConfig: options.topicConfig ?? {},
+    client: {
+      ...client,
+      clientId: client.clientId ?? params.clientId ?? 'commitbus',
+      sasl: saslOf(options, url),
+      connectionTimeout: number('connectionTimeout', client.connectionTimeout) ?? 8000,
+      requestTimeout: number('requestTimeout', client.requestTimeout) ?? 10_000,
+    },
+    consumer: {
+      sessionTimeout,
+      heartbeatInterval,
+      rebalanceTimeout: number('rebalanceTimeout', consumer.rebalanceTimeout) ?? Math.max(30_000, sessionTimeout),
+      maxBytesPerPartition: number('maxBytesPerPartition', consumer.maxBytesPerPartition) ?? 2 ** 20,
+      readUncommitted: consumer.readUncommitted ?? false,
+    },
+  };
+}
