@@ -2,10 +2,12 @@ import { check, type Verdict, VIOLATIONS, type Violation } from './checker/check
 import type { History } from './checker/History';
 import { type Recovery, recovery } from './checker/recovery';
 import type { RunOptions } from './options';
+import { FLOWS, SERVICES, topicOf } from './worker/protocol';
 
 export interface Result extends Record<Violation, number>, Recovery {
   options: RunOptions;
   messages: number;
+  messagesByTopic: Record<string, number>;
   faults: number;
   faultsByKind: Record<string, number>;
   /** Processes that ended with an error, or did not end after `close()`. */
@@ -25,9 +27,14 @@ export function resultOf(
 ): Result {
   const { messages, counts, offenders } = check(history);
   const struck = (name: string): number => history.faults.filter(({ kind }) => kind === name).length;
+  const topics = SERVICES.flatMap((service) => FLOWS.map((flow) => topicOf(service, flow)));
+  const debits = Object.values(history.books).flatMap(({ journal }) => journal.filter(({ kind }) => kind === 'debit'));
+  const transfers = debits.flatMap((debit) => debit.transfers);
+  const debited = (name: string): number => transfers.filter(({ topic }) => topic === name).length;
   return {
     options,
     messages,
+    messagesByTopic: Object.fromEntries(topics.map((topic) => [topic, debited(topic)])),
     faults: history.faults.length,
     faultsByKind: Object.fromEntries(kinds.map(({ name }) => [name, struck(name)])),
     ...counts,
@@ -38,9 +45,16 @@ export function resultOf(
   };
 }
 
-/** A run that carried nothing, or missed a kind of fault, has shown nothing. */
+/** A run that left a topic empty, or missed a kind of fault, has shown nothing. */
 export function passed(result: Result): boolean {
-  const { messages, faultsByKind, options, crashes } = result;
-  const tried = messages > 0 && Object.values(faultsByKind).every((count) => count >= options.each);
-  return tried && crashes.length === 0 && VIOLATIONS.every((violation) => result[violation] === 0);
+  const { messagesByTopic, faultsByKind, options, crashes } = result;
+  const tried =
+    Object.values(messagesByTopic).every((count) => count > 0) &&
+    Object.values(faultsByKind).every((count) => count >= options.each);
+  return (
+    tried &&
+    result.messages >= options.messages &&
+    crashes.length === 0 &&
+    VIOLATIONS.every((violation) => result[violation] === 0)
+  );
 }

@@ -5,15 +5,26 @@ import { passed, type Result } from './Result';
 import { details, table } from './report';
 import { runChaos } from './run/runChaos';
 
-const LONG = { seconds: 240, each: 10 };
+const LONG = { seconds: 120, each: 10, messages: 50_000, rate: 3000 };
+const TOTAL = { messages: 1_000_000, faults: 1000 };
 
-const RUNS: Partial<RunOptions>[] = [
+type Plan = Partial<RunOptions> | ((earlier: Result[]) => Partial<RunOptions>);
+
+/** Makes up what the runs before it lack of the total. */
+function theRest(earlier: Result[]): Partial<RunOptions> {
+  const lack = (name: keyof typeof TOTAL): number =>
+    Math.max(0, TOTAL[name] - earlier.reduce((sum, result) => sum + result[name], 0));
+  return { broker: 'rabbitmq', store: 'redis', rate: 6000, messages: lack('messages'), seconds: 2 * lack('faults') };
+}
+
+const RUNS: Plan[] = [
   { broker: 'rabbitmq', store: 'postgres', ...LONG },
   { broker: 'kafka', store: 'mysql', ...LONG },
   { broker: 'activemq', store: 'sqlite', ...LONG },
   { broker: 'rocketmq', store: 'redis', ...LONG },
-  { broker: 'rabbitmq-cluster', store: 'redis', seconds: 60, each: 4 },
-  { broker: 'kafka-cluster', store: 'postgres', seconds: 60, each: 4 },
+  { broker: 'rabbitmq-cluster', store: 'redis', ...LONG },
+  { broker: 'kafka-cluster', store: 'postgres', ...LONG },
+  theRest,
   { control: true },
 ];
 
@@ -26,7 +37,7 @@ export async function campaign(file: string, seed: number): Promise<{ results: R
   const recorded: Result[] = existsSync(file) ? JSON.parse(readFileSync(file, 'utf8')) : [];
   const results: Result[] = [];
   for (const run of RUNS) {
-    const options = { ...DEFAULTS, ...run, seed };
+    const options = { ...DEFAULTS, ...(typeof run === 'function' ? run(results) : run), seed };
     const earlier = recorded.findLast((result) => isDeepStrictEqual(result.options, options));
     if (earlier && asExpected(earlier)) {
       results.push(earlier);

@@ -12,6 +12,7 @@ const USAGE = `Usage: npm run chaos -- [options]
   --seed <n>         default: ${DEFAULTS.seed}
   --seconds <n>      how long faults go on, at least (default: ${DEFAULTS.seconds})
   --each <n>         go on until each kind of fault has struck this often (default: ${DEFAULTS.each})
+  --messages <n>     go on until this many transfers have committed
   --rate <n>         transfers a second, at most (default: ${DEFAULTS.rate})
   --faults <a,b>     only these kinds
   --control          plain write-then-publish in place of commitbus, on rabbitmq and postgres
@@ -30,7 +31,7 @@ async function main(): Promise<boolean> {
   const [text, flag] = [{ type: 'string' }, { type: 'boolean' }] as const;
   const { values } = parseArgs({
     options: {
-      ...{ broker: text, store: text, seed: text, seconds: text, each: text, rate: text, faults: text },
+      ...{ broker: text, store: text, seed: text, seconds: text, each: text, messages: text, rate: text, faults: text },
       ...{ sabotage: text, campaign: text, control: flag, keep: flag, json: flag, help: flag },
     },
   });
@@ -38,7 +39,7 @@ async function main(): Promise<boolean> {
     console.log(USAGE);
     return true;
   }
-  const whole = (name: 'seed' | 'seconds' | 'each' | 'rate'): number => {
+  const whole = (name: 'seed' | 'seconds' | 'each' | 'messages' | 'rate'): number => {
     const given = values[name] ?? String(DEFAULTS[name]);
     if (!/^\d+$/.test(given)) throw new Error(`--${name} must be a whole number, not ${JSON.stringify(given)}`);
     return Number(given);
@@ -54,6 +55,7 @@ async function main(): Promise<boolean> {
     broker: oneOf('broker', values.broker ?? DEFAULTS.broker, values.control ? ['rabbitmq'] : BROKERS),
     store: oneOf('store', values.store ?? DEFAULTS.store, values.control ? ['postgres'] : STORES),
     ...{ seed: whole('seed'), seconds: whole('seconds'), each: whole('each'), rate: whole('rate') },
+    messages: whole('messages'),
     faults: values.faults?.split(','),
     control: values.control,
     sabotage: values.sabotage === undefined ? undefined : oneOf('sabotage', values.sabotage, SABOTAGES),

@@ -18,9 +18,10 @@ export interface RunOptions {
   broker: BrokerName;
   store: StoreName;
   seed: number;
-  /** Faults go on for this long, and then until each kind has struck `each` times. */
+  /** Faults go on for this long, and then until each kind has struck `each` times and `messages` are sent. */
   seconds: number;
   each: number;
+  messages: number;
   /** Transfers a second, while the consumers keep up. */
   rate: number;
   /** Default: every kind that applies. */
@@ -35,5 +36,6 @@ export const DEFAULTS: RunOptions = {
   seed: 1,
   seconds: 30,
   each: 1,
+  messages: 0,
   rate: 1500,
 };

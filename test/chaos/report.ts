@@ -6,7 +6,7 @@ function sum(results: Result[], read: (result: Result) => number): string {
 }
 
 function row(title: string, results: Result[]): string[] {
-  const longest = (ms: 'resumeMs' | 'drainMs'): string =>
+  const longest = (ms: 'resumeMs' | 'catchUpMs' | 'drainMs'): string =>
     `${(Math.max(...results.map((result) => result[ms])) / 1000).toFixed(1)} s`;
   return [
     title,
@@ -16,6 +16,7 @@ function row(title: string, results: Result[]): string[] {
     ...VIOLATIONS.map((violation) => sum(results, (result) => result[violation])),
     sum(results, ({ crashes }) => crashes.length),
     longest('resumeMs'),
+    longest('catchUpMs'),
     longest('drainMs'),
   ];
 }
@@ -28,7 +29,17 @@ function titleOf({ options: { broker, store, control, sabotage } }: Result): str
 export function table(results: Result[]): string {
   const sound = results.filter(({ options }) => !options.control && !options.sabotage);
   const unsound = results.filter((result) => !sound.includes(result));
-  const head = ['run', 'messages', 'faults', 'fewest of a kind', ...VIOLATIONS, 'crashes', 'resume', 'drain'];
+  const head = [
+    'run',
+    'messages',
+    'faults',
+    'fewest of a kind',
+    ...VIOLATIONS,
+    'crashes',
+    'resume',
+    'catch up',
+    'drain',
+  ];
   return [
     head,
     head.map((_, column) => (column === 0 ? '---' : '--:')),
@@ -40,13 +51,17 @@ export function table(results: Result[]): string {
     .join('\n');
 }
 
-export function details({ faultsByKind, resumeAfter, offenders, crashes, logs }: Result): string {
-  const kinds = Object.entries(faultsByKind).map(([kind, count]) => `${kind} ${count}`);
+export function details({ messagesByTopic, faultsByKind, longestStall, offenders, crashes, logs }: Result): string {
+  const list = (counts: object): string =>
+    Object.entries(counts)
+      .map((entry) => entry.join(' '))
+      .join(', ');
   return [
     ...offenders.map(({ violation, subject, history }) => [`${violation}: ${subject}`, ...history].join('\n  ')),
     ...crashes,
-    `Faults: ${kinds.join(', ')}`,
-    ...(resumeAfter ? [`Slowest to resume: ${resumeAfter}`] : []),
+    `Messages: ${list(messagesByTopic)}`,
+    `Faults: ${list(faultsByKind)}`,
+    ...(longestStall ? [`Longest stall: ${longestStall}`] : []),
     ...(logs ? [`Logs: ${logs}`] : []),
   ].join('\n');
 }

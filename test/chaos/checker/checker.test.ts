@@ -80,10 +80,10 @@ test("an offender's history shows the faults of its time", () => {
   expect(offender.history.slice(1).map((text) => text.split(' ')[1])).toEqual(['debit', 'credit', 'FAULT', 'credit']);
 });
 
-test('resuming takes a transfer begun after the fault, and later outages do not count', () => {
+test('recovery times leave out outages, and time with nothing to deliver', () => {
   const journal = [debit(first, 50), credit(first, 110), debit(second, 120), credit(second, 1000)];
   const faults = [fault(0, 100), fault(200, 500, true), fault(400, 600, true)];
-  expect(recovery(forge({ journal, faults }))).toMatchObject({ resumeMs: 500, drainMs: 400 });
+  expect(recovery(forge({ journal, faults }))).toMatchObject({ resumeMs: 480, catchUpMs: 500, drainMs: 400 });
 });
 
 test('the checker imports only its own files', () => {

@@ -38,10 +38,14 @@ export class Evidence {
     return new Evidence(sources, folder);
   }
 
-  /** Debited, and not yet credited. */
-  async moneyUnderWay(): Promise<number> {
-    const balances = await Promise.all(this.#sources.map(({ ledger, url }) => ledger.balances(url)));
-    return -balances.flatMap((each) => Object.values(each)).reduce((sum, balance) => sum + balance, 0);
+  /** What has been debited, and the part of that which is not yet credited. */
+  async money(): Promise<{ sent: number; underWay: number }> {
+    const books = await Promise.all(this.#sources.map(({ ledger, url }) => ledger.balances(url)));
+    const balances = books.flatMap((each) => Object.values(each));
+    return {
+      sent: -balances.reduce((sum, balance) => sum + Math.min(0, balance), 0),
+      underWay: -balances.reduce((sum, balance) => sum + balance, 0),
+    };
   }
 
   async history(faults: Fault[]): Promise<History> {

@@ -35,12 +35,13 @@ export class Nemesis {
     this.#tallies = kinds.map((kind) => ({ kind, struck: 0, notBefore: 0 }));
   }
 
-  /** Resolves when the last fault has ended. */
-  async run(): Promise<void> {
+  /** Goes on past its time for as long as `more()`, and resolves when the last fault has ended. */
+  async run(more: () => boolean): Promise<void> {
     const { seconds, each } = this.#options;
-    const endAt = Date.now() + seconds * 1000;
+    let endAt = Date.now() + seconds * 1000;
     for (const tally of this.#tallies) tally.notBefore = tally.kind.heavy ? Date.now() + FIRST_HEAVY_MS : 0;
     while (this.#failures.length === 0 && Date.now() < endAt + each * OVERTIME_FOR_EACH_MS) {
+      if (more()) endAt = Math.max(endAt, Date.now() + MEAN_GAP_MS);
       const wanted = this.#tallies.filter(({ struck }) => Date.now() < endAt || struck < each);
       if (wanted.length + this.#running.size === 0) break;
       await sleep(this.#strikeOneOf(wanted) ? this.#random.between(MEAN_GAP_MS / 4, MEAN_GAP_MS * 1.5) : 100);

@@ -1,13 +1,10 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, openSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import type { Assignment, Orders, Signal } from '../worker/protocol';
+import { workerScript } from './bundleWorker';
 import { until } from './until';
 
-const TSX = createRequire(import.meta.url).resolve('tsx');
-const MAIN = fileURLToPath(new URL('../worker/main.ts', import.meta.url));
 const EXIT_PATIENCE_MS = 45_000;
 
 /** One process of a service, which is started again whenever it ends. */
@@ -73,7 +70,7 @@ export class Seat {
     const assignment: Assignment = { ...this.#assignment, name, logFile: join(this.#folder, `${name}.jsonl`) };
     const output = openSync(join(this.#folder, `${name}.out`), 'a');
     // The kernel ends it with this process, even while it is frozen.
-    const child = spawn('setpriv', ['--pdeathsig=KILL', process.execPath, '--import', TSX, MAIN], {
+    const child = spawn('setpriv', ['--pdeathsig=KILL', process.execPath, workerScript(this.#folder)], {
       env: { ...process.env, CHAOS_ASSIGNMENT: JSON.stringify(assignment) },
       stdio: ['ignore', output, output, 'ipc'],
     });

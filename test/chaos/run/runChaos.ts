@@ -7,6 +7,7 @@ import type { Fault } from '../checker/History';
 import type { RunOptions } from '../options';
 import { passed, type Result, resultOf } from '../Result';
 import { MEAN_AMOUNT, SERVICES } from '../worker/protocol';
+import { bundleWorker } from './bundleWorker';
 import { Evidence } from './Evidence';
 import { type FaultKind, processFaults, serverFaults } from './faults';
 import { Nemesis } from './Nemesis';
@@ -17,8 +18,8 @@ import { until } from './until';
 const START_PATIENCE_MS = 120_000;
 const PRODUCERS = 4;
 /** Past a backlog of this many seconds' work, the producers slow to a trickle. */
-const MAX_BACKLOG_SECONDS = 8;
-const TRICKLE = 0.1;
+const MAX_BACKLOG_SECONDS = 4;
+const TRICKLE = 0.03;
 /** Sending goes on after the last fault, so that its recovery is measured too. */
 const AFTERMATH_MS = 2500;
 const LONGEST_DELAY_MS = 4000;
@@ -45,18 +46,23 @@ function chosen(kinds: FaultKind[], { faults, control }: RunOptions): FaultKind[
   return kinds.filter(({ name }) => (faults ?? names).includes(name));
 }
 
-/** Keeps the producers at work, as fast as the consumers allow, until `faults` have ended. */
-async function produce(seats: Seat[], evidence: Evidence, rate: number, faults: Promise<void>): Promise<void> {
-  let ended = false;
-  const ending = faults.then(() => sleep(AFTERMATH_MS));
+/** Keeps the producers at work, as fast as the consumers allow, until the faults have ended. */
+async function produce(seats: Seat[], evidence: Evidence, nemesis: Nemesis, options: RunOptions): Promise<void> {
+  const { rate, messages } = options;
+  let [ended, sent, sentAt] = [false, 0, Date.now()];
+  // The count is reckoned from the money, so it needs a margin. A run that can send no more must still end.
+  const more = (): boolean => sent / MEAN_AMOUNT < messages * 1.02 && Date.now() - sentAt < PATIENCE_MS;
+  const ending = nemesis.run(more).then(() => sleep(AFTERMATH_MS));
   const end = (): boolean => (ended = true);
   ending.then(end, end);
   while (!ended) {
-    // While the store is away nothing can be sent either.
-    const backlog = (await evidence.moneyUnderWay().catch(() => 0)) / MEAN_AMOUNT;
-    const share = backlog > rate * MAX_BACKLOG_SECONDS ? TRICKLE : 1;
-    for (const seat of seats) seat.order({ rate: (rate * share) / PRODUCERS });
-    await until(() => ended, 1500);
+    const money = await evidence.money().catch(() => undefined);
+    if (money) {
+      if (money.sent > sent) [sent, sentAt] = [money.sent, Date.now()];
+      const share = money.underWay / MEAN_AMOUNT > rate * MAX_BACKLOG_SECONDS ? TRICKLE : 1;
+      for (const seat of seats) seat.order({ rate: (rate * share) / PRODUCERS });
+    }
+    await until(() => ended, 1000);
   }
   for (const seat of seats) seat.order({ rate: 0 });
   await ending;
@@ -69,7 +75,7 @@ async function drain(evidence: Evidence, faults: Fault[], seats: Seat[], control
   while (Date.now() < deadline) {
     await sleep(700);
     const before = money;
-    money = await evidence.moneyUnderWay();
+    money = (await evidence.money()).underWay;
     if (money !== before || seats.some(({ ready }) => !ready)) movedAt = Date.now();
     else if (control && Date.now() - movedAt > CONTROL_IDLE_MS) return;
     else if (!control && Date.now() > checkAt) {
@@ -88,6 +94,7 @@ async function drain(evidence: Evidence, faults: Fault[], seats: Seat[], control
 export async function runChaos(options: RunOptions, keep = false): Promise<Result> {
   const startedAt = Date.now();
   const folder = mkdtempSync(join(tmpdir(), 'commitbus-chaos-'));
+  await bundleWorker(folder);
   const starting = [startServer(options.broker, folder), startServer(options.store, folder)] as const;
   let seats: Seat[] = [];
   let evidence: Evidence | undefined;
@@ -108,7 +115,7 @@ export async function runChaos(options: RunOptions, keep = false): Promise<Resul
     if (seats.some(({ ready }) => !ready)) throw new Error(`The services did not start. Their logs are in ${folder}`);
 
     const nemesis = new Nemesis(kinds, options);
-    await produce(seats, evidence, options.rate, nemesis.run());
+    await produce(seats, evidence, nemesis, options);
     writeFileSync(join(folder, 'faults.json'), JSON.stringify(nemesis.faults, null, 1));
     await drain(evidence, nemesis.faults, seats, options.control ?? false);
     await Promise.all(seats.map((seat) => seat.retire().close()));

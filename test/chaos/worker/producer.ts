@@ -7,11 +7,13 @@ import {
   localWork,
   type PublishItem,
   type Transaction,
+  type Untyped,
   type Verdict,
 } from '@commitbus/core';
 import type { Transfer } from '../checker/History';
 import type { Clerk } from './Clerk';
 import { trueNow } from './clock';
+import { storeOf } from './parts';
 import { GROUP, otherThan, topicOf } from './protocol';
 
 const OUTCOMES = { commit: 'committed', rollback: 'rolled-back', unknown: 'unknown' } as const;
@@ -49,6 +51,8 @@ class Producer {
     const rival = (pauseMs: number): Promise<number> => {
       const transfers = this.#clerk.draft('contended', 1, branch);
       return this.#transact(transfers, async (tx) => {
+        // `join` takes a transaction that has begun, and this one begins with its first statement.
+        if (assignment.options.store === 'postgres') await (tx.db as Untyped).query('select 1');
         const publisher = assignment.options.store === 'redis' ? tx : this.#bus.join(tx.db);
         await publisher.publishAll(topicFor(transfers), transfers.map(itemOf));
         await sleep(pauseMs);
@@ -124,8 +128,8 @@ class Producer {
 
 /** Gives the way to stop, which closes the bus while transactions are still under way. */
 export async function startProducing(bus: Bus, clerk: Clerk): Promise<() => Promise<void>> {
-  const { service, storeUrl } = clerk.assignment;
-  const local = await localWork(storeUrl);
+  const { service } = clerk.assignment;
+  const local = await localWork(await storeOf(clerk.assignment));
   const halves = await bus.halfMessages<Transfer>(topicOf(otherThan(service), 'loose'), { check: local.check });
   const producer = new Producer(bus, clerk);
   const running = Promise.all([

@@ -1,6 +1,7 @@
-import { type Bus, createBus, loadBroker, loadStore, type Message, PermanentError } from '@commitbus/core';
+import { type Bus, createBus, type Message, PermanentError } from '@commitbus/core';
 import type { Transfer } from '../checker/History';
 import type { Clerk } from './Clerk';
+import { brokerOf, storeOf } from './parts';
 import { startProducing } from './producer';
 import { FLOWS, GROUP, HANDLER_TIMEOUT_MS, SERVICES, topicOf } from './protocol';
 import { sabotaged } from './sabotage';
@@ -22,7 +23,7 @@ async function startConsuming(bus: Bus, clerk: Clerk): Promise<void> {
   // With a fault every second, the default schedule would keep an unlucky message for an hour.
   const options = { group: GROUP, timeout: HANDLER_TIMEOUT_MS, retry: { maxAttempts: 30, backoff: [200, 1000] } };
   await Promise.all([
-    bus.subscribeBatch(topicOf(service, 'bulk'), { ...options, ordered: true, batchSize: 64 }, handle),
+    bus.subscribeBatch(topicOf(service, 'bulk'), { ...options, ordered: true, batchSize: 32, concurrency: 4 }, handle),
     bus.subscribe(topicOf(service, 'contended'), { ...options, ordered: true }, handleOne),
     bus.subscribe(topicOf(service, 'loose'), options, handleOne),
   ]);
@@ -30,8 +31,8 @@ async function startConsuming(bus: Bus, clerk: Clerk): Promise<void> {
 
 /** Starts the process's role on commitbus, and gives the way to close it. */
 export async function start(clerk: Clerk): Promise<() => Promise<void>> {
-  const { options, service, role, brokerUrl, storeUrl } = clerk.assignment;
-  const parts = { broker: await loadBroker(brokerUrl), store: await loadStore(storeUrl) };
+  const { options, service, role } = clerk.assignment;
+  const parts = { broker: await brokerOf(clerk.assignment), store: await storeOf(clerk.assignment) };
   const bus: Bus = await createBus({
     ...(await sabotaged(parts, options.sabotage)),
     name: service,

@@ -1,0 +1,32 @@
+import type { Broker, Store } from '@commitbus/core';
+import type { Assignment } from './protocol';
+
+// Named here, and not left to the URL's scheme, so that the bundle can hold them.
+const rabbitmq = () => import('@commitbus/rabbitmq');
+const kafka = () => import('@commitbus/kafka');
+const sqlite = () => import('@commitbus/sqlite');
+
+const ADAPTERS = {
+  rabbitmq,
+  kafka,
+  sqlite,
+  'rabbitmq-cluster': rabbitmq,
+  'kafka-cluster': kafka,
+  activemq: () => import('@commitbus/activemq'),
+  rocketmq: () => import('@commitbus/rocketmq'),
+};
+
+const STORES = {
+  sqlite,
+  postgres: () => import('@commitbus/postgres'),
+  mysql: () => import('@commitbus/mysql'),
+  redis: () => import('@commitbus/redis'),
+};
+
+export async function brokerOf({ options, brokerUrl }: Assignment): Promise<Broker> {
+  return (await ADAPTERS[options.broker]()).createBroker(brokerUrl);
+}
+
+export async function storeOf({ options, storeUrl }: Assignment): Promise<Store> {
+  return (await STORES[options.store]()).createStore(storeUrl);
+}
