@@ -1,4 +1,4 @@
-import { CommitbusError, PermanentError, topic } from '@commitbus/core';
+import { CommitbusError, interceptBroker, PermanentError, topic } from '@commitbus/core';
 import { sqlite, sqliteBroker } from '@commitbus/sqlite';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
@@ -211,3 +211,24 @@ test.each(['returns', 'throws'])(
     expect([calls, refusals]).toEqual([1, 3]);
   },
 );
+
+test('a batch takes redelivered messages together the first time, and one by one after that', async () => {
+  const broker = interceptBroker(sqliteBroker(':memory:'), {
+    consume: (request) => ({
+      ...request,
+      deliver: (delivery) => request.deliver({ ...delivery, redelivered: true, ack: () => delivery.ack() }),
+    }),
+  });
+  const shared = { broker, store: sqlite(':memory:'), name: 'shared' };
+  const sizes = [];
+  const first = await openBus(shared);
+  const frozen = await first.subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length) && gate().opened);
+  await first.publishAll(
+    't',
+    Array.from({ length: 8 }, (_, data) => ({ data })),
+  );
+  await eventually(() => sizes).toEqual([8]);
+  await frozen.close({ timeout: 0 });
+  await (await openBus(shared)).subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length));
+  await eventually(() => sizes).toEqual([8, ...Array(8).fill(1)]);
+});

@@ -26,14 +26,15 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
   constructor(checkout: Checkout, opening: Statement[]) {
     this.#checkout = checkout;
     this.#opening = opening;
-    const query = (...args: unknown[]): unknown => this.#userQuery(args);
-    const refuse = (): never => {
-      throw new CommitbusError('UNSUPPORTED', 'commitbus releases tx.db itself, when the transaction ends');
-    };
-    this.db = new Proxy(checkout.client, {
-      get: (client, name) =>
-        name === 'query' ? query : name === 'release' || name === 'end' ? refuse : Reflect.get(client, name),
-    });
+    const { client } = checkout;
+    const overrides = new Map<string | symbol, unknown>([
+      ['query', (...args: unknown[]) => this.#userQuery(args)],
+      // BEGIN may not have been sent yet.
+      ['getTransactionStatus', () => (this.#ended ? 'I' : this.#opened ? client.getTransactionStatus() : 'T')],
+      ['release', refuseRelease],
+      ['end', refuseRelease],
+    ]);
+    this.db = new Proxy(client, { get: (_, name) => overrides.get(name) ?? Reflect.get(client, name) });
   }
 
   async query(statement: Statement): Promise<QueryResult> {
@@ -134,6 +135,10 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
       this.#checkout.client.query(new OpeningQuery(copy, values, settle));
     });
   }
+}
+
+function refuseRelease(): never {
+  throw new CommitbusError('UNSUPPORTED', 'commitbus releases tx.db itself, when the transaction ends');
 }
 
 function rolledBack(cause?: unknown): CommitbusError {

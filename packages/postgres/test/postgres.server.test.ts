@@ -357,3 +357,11 @@ test('a pool that discards prepared statements costs one retryable error', async
   }
   expect(await bodies(bus)).toEqual([1, 2, 3]);
 });
+
+test('join takes tx.db before its first query', async () => {
+  const bus = await open({ relay: false });
+  const joining = (data) => (tx) => bus.join(tx.db).publish('t', data);
+  await bus.transaction(joining('kept'));
+  await expect(bus.transaction((tx) => joining('undone')(tx).then(() => Promise.reject('no')))).rejects.toBe('no');
+  expect(await bodies(bus)).toEqual(['kept']);
+});

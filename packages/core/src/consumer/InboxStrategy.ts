@@ -5,6 +5,7 @@ import { HEADER } from '../message/wire';
 import { LEASE_MS, type Renewer } from '../runtime/Renewer';
 import type { StoreSide } from '../StoreSide';
 import type { Failure, InboxScope, InboxStore, ParkedMessage, Parking } from '../store/InboxStore';
+import { markOnce } from '../store/marks';
 import type { Call, HandlerRunner } from './HandlerRunner';
 import { type Begin, InboxRuns, type Result } from './InboxRuns';
 import type { Job } from './Job';
@@ -38,10 +39,12 @@ export class InboxStrategy implements Strategy {
 
   async together(jobs: Job[]): Promise<boolean> {
     const { settings, outcomes } = this.#parts;
-    if (jobs.some((job) => job.parked || job.source?.delivery.redelivered)) return false;
+    if (jobs.some((job) => job.parked)) return false;
     const contents = await Promise.all(jobs.map((job) => job.read(settings)));
     if (contents.includes(undefined)) return false;
-    const result = await this.#inTurn(false, () => this.#runFresh(jobs, contents as Content[]));
+    const result = await this.#inTurn(false, async () =>
+      (await this.#excuseRedelivery(jobs)) ? this.#runFresh(jobs, contents as Content[]) : { ran: false },
+    );
     if ('error' in result && hasCode(result.error, 'PARTLY_APPLIED')) {
       for (const job of jobs) await this.#parkFailed(job, 1, result.error);
       return true;
@@ -67,12 +70,22 @@ export class InboxStrategy implements Strategy {
     );
   }
 
+  /** One lost connection brings back a whole window. A batch may take a message's first return, once that is on record. */
+  async #excuseRedelivery(jobs: Job[]): Promise<boolean> {
+    const ids = new Set(jobs.flatMap((job) => (job.redelivered ? job.envelope.id : [])));
+    if (ids.size === 0) return true;
+    const mark = { group: `commitbus:redelivered:${this.#scope.group}`, topic: this.#scope.topic } as const;
+    const first = await markOnce(this.#parts.side.store, mark, [...ids], LEASE_MS, async () => {});
+    if (first) for (const job of jobs) job.redelivered = false;
+    return first;
+  }
+
   /** Settles a fresh message, or leaves it parked and claimed. */
   async #admit(job: Job, content: Content | undefined): Promise<void> {
     const { settings, outcomes } = this.#parts;
     if (!content) return this.#parkFailed(job, 0, job.problem);
     // The attempt goes on record first where a crash would not roll back, or may be why it is here again.
-    if (!settings.transactional || job.source?.delivery.redelivered) {
+    if (!settings.transactional || job.redelivered) {
       const seq = await this.#park(job, { kind: 'claimed', leaseMs: LEASE_MS });
       if (seq !== undefined) this.#hold(job, { seq, envelope: job.envelope, attempts: 1, unfinished: 1 });
       return;

@@ -18,6 +18,8 @@ export class Job implements Task {
   envelope: Envelope;
   readonly source: { delivery: Delivery; tenure: Tenure } | undefined;
   parked: ParkedMessage | undefined;
+  /** An earlier delivery may have killed its process. */
+  redelivered: boolean;
   /** This process holds the lease on `parked`. */
   claimed = false;
   /** Attempts begun, where no store counts them. */
@@ -36,6 +38,7 @@ export class Job implements Task {
     this.lane = settings.ordered && envelope.key !== undefined ? envelope.lane : undefined;
     this.envelope = envelope;
     this.source = source;
+    this.redelivered = source?.delivery.redelivered ?? false;
     this.parked = parked;
     this.#identified = parked !== undefined && !(HEADER.provisionalId in envelope.headers);
   }

@@ -6,8 +6,8 @@ import { loadStore } from '../config/loadPlugin';
 import { parseDuration, parseTimeout } from '../config/time';
 import { pruner } from '../consumer/pruner';
 import { storable } from '../message/fields';
+import { type Mark, markOnce, markState } from '../store/marks';
 import type { Store } from '../store/Store';
-import { type Mark, markOnce, markState } from './marks';
 
 export interface LocalWorkOptions {
   /** For one run of the work. Default: 30s. */

@@ -2,7 +2,7 @@ import type { Envelope } from '../message/Envelope';
 import { HEADER } from '../message/wire';
 import type { StoreSide } from '../StoreSide';
 import type { HeldRef } from '../store/HeldStore';
-import { markOnce, markState } from './marks';
+import { markOnce, markState } from '../store/marks';
 
 const ROLLED_BACK = 'commitbus:rolled-back';
 const REMOVAL_TIMEOUT_MS = 10_000;
