@@ -1,0 +1,69 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import { startService } from '../services';
+import { newProject, ROOT, run, runAsBothFormats } from './project';
+
+/** Spares the install two compilations of SQLite and a second build, by offering what this checkout has made. */
+async function warmCaches(folder) {
+  const sqlite = join(ROOT, 'node_modules/better-sqlite3');
+  const { version } = JSON.parse(readFileSync(join(sqlite, 'package.json')));
+  const prebuilds = join(folder, 'prebuilds');
+  mkdirSync(prebuilds);
+  const name = `better-sqlite3-v${version}-node-v${process.versions.modules}-${process.platform}-${process.arch}.tar.gz`;
+  await run(sqlite, ['tar', 'czf', join(prebuilds, name), 'build/Release/better_sqlite3.node']);
+  return { npm_config_better_sqlite3_local_prebuilds: prebuilds, TURBO_CACHE_DIR: join(ROOT, '.turbo/cache') };
+}
+
+test('the last commit installs from a git URL as the package commitbus', { timeout: 600_000 }, async () => {
+  const { folder, remove } = newProject();
+  onTestFinished(remove);
+  await run(folder, ['npm', 'install', '--prefer-offline', `git+${pathToFileURL(ROOT)}`], await warmCaches(folder));
+  const database = await startService('postgres');
+  onTestFinished(() => database.dispose());
+
+  const program = `
+    const { createBus } = await load('commitbus');
+    const { postgres } = await load('commitbus/postgres');
+    for (const name of ['rabbitmq', 'activemq', 'kafka', 'rocketmq', 'mysql', 'redis', 'dashboard', 'testing']) await load('commitbus/' + name);
+    const bus = await createBus({ broker: 'sqlite::memory:', store: postgres(process.env.STORE_URL) });
+    await bus.subscribe('greetings', { group: 'g' }, ({ data }) => { console.log(data); return bus.close(); });
+    await bus.transaction((tx) => tx.publish('greetings', 'hello'));`;
+  const env = { STORE_URL: database.url };
+  expect(await runAsBothFormats(folder, program, env)).toEqual(['hello', 'hello']);
+  expect(JSON.parse(await run(folder, ['node_modules/.bin/commitbus', 'status', '--json'], env))).toMatchObject({
+    dead: 0,
+  });
+
+  const guide = readFileSync(join(ROOT, 'docs/getting-started.md'), 'utf8');
+  writeFileSync(
+    join(folder, 'shop.mjs'),
+    /^```js\n(.*?)^```/ms
+      .exec(guide)[1]
+      .replace(
+        /$/,
+        'while (await bus.records.count({ state: "done" }) < 1) await new Promise(setImmediate); await bus.close();',
+      ),
+  );
+  expect(await run(folder, [process.execPath, 'shop.mjs'])).toContain('reserved');
+
+  const typed = `import { createBus } from 'commitbus'; import { postgres } from 'commitbus/postgres';
+    createBus({ store: postgres('') }).then((bus) => bus.transaction(({ db }) => {
+      // @ts-expect-error
+      db.noSuchMethod();
+    }));`;
+  for (const file of ['typed.mts', 'typed.cts']) writeFileSync(join(folder, file), typed);
+  await run(folder, [
+    join(ROOT, 'node_modules/.bin/tsc'),
+    '--noEmit',
+    '--strict',
+    '--skipLibCheck',
+    '--module',
+    'node16',
+    '--target',
+    'es2022',
+    'typed.mts',
+    'typed.cts',
+  ]);
+});
