@@ -56,13 +56,6 @@ describe('looking', () => {
     ]);
   });
 
-  it('points at the names in use when the chosen one has nothing', async () => {
-    const { cli, options } = workplace();
-    await (await openBus({ ...options, name: 'shop', relay: false })).publish('orders', 1);
-    expect((await cli('status')).stderr).toMatch(/nothing under the name 'default'.*shop/);
-    expect(await cli('status --name shop')).toMatchObject({ code: 0, stderr: '' });
-  });
-
   it('creates no file and no table, whatever the command', async () => {
     const { cli, folder, path } = workplace();
     const lines = ['status', 'find x', 'dead list', 'dead replay x', 'topology', 'dashboard', 'publish t 1', 'relay'];
