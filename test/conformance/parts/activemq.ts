@@ -1,3 +1,8 @@
 import type { Part } from './Part';
 
-export const activemq: Part = { service: 'activemq', lacks: ['broker-half-messages'], leaseMs: 10_000 };
+export const activemq: Part = {
+  service: 'activemq',
+  lacks: ['broker-half-messages'],
+  undeletable: /STOMP cannot delete/,
+  leaseMs: 10_000,
+};

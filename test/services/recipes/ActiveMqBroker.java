@@ -1,21 +1,45 @@
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.Properties;
-import org.apache.activemq.broker.BrokerService;
+import java.security.Principal;
+import java.util.*;
+import javax.security.auth.x500.X500Principal;
+import org.apache.activemq.broker.*;
+import org.apache.activemq.broker.region.policy.*;
+import org.apache.activemq.command.*;
+import org.apache.activemq.security.*;
 import org.apache.activemq.util.IntrospectionSupport;
 
-/** Arguments: a file of BrokerService properties, then the URIs to listen on. */
+/**
+ * Arguments: a file of settings, then the URIs to listen on. A setting is a BrokerService property, or one of:
+ *
+ * <pre>
+ * user.NAME        that user's password; with any, clients must log in
+ * forbidden        with users, a pattern of the destinations that none may read or write
+ * queue.PROPERTY   a PolicyEntry property of all queues
+ * javax.net.ssl.*  a system property
+ * </pre>
+ */
 public class ActiveMqBroker {
+  static final Set<Principal> USERS = Set.of(new X500Principal("CN=users"));
+
   public static void main(String[] args) throws Exception {
     Properties settings = new Properties();
     settings.load(Files.newBufferedReader(Path.of(args[0])));
+    String forbidden = Objects.toString(settings.remove("forbidden"), "");
 
     BrokerService broker = new BrokerService();
+    PolicyEntry queues = new PolicyEntry();
+    Map<String, String> passwords = new HashMap<>();
     for (String name : settings.stringPropertyNames()) {
-      if (!IntrospectionSupport.setProperty(broker, name, settings.getProperty(name))) {
-        throw new IllegalArgumentException("BrokerService does not take the setting " + name);
-      }
+      String value = settings.getProperty(name);
+      if (name.startsWith("javax.net.ssl.")) System.setProperty(name, value);
+      else if (name.startsWith("user.")) passwords.put(name.substring("user.".length()), value);
+      else if (name.startsWith("queue.")) set(queues, name.substring("queue.".length()), value);
+      else set(broker, name, value);
     }
+    broker.setDestinationPolicy(new PolicyMap());
+    broker.getDestinationPolicy().put(new ActiveMQQueue(">"), queues);
+    if (!passwords.isEmpty()) broker.setPlugins(new BrokerPlugin[] {logins(passwords), rights(forbidden)});
     for (int i = 1; i < args.length; i++) broker.addConnector(args[i]);
 
     try {
@@ -26,5 +50,36 @@ public class ActiveMqBroker {
     }
     System.out.println("ActiveMQ is ready");
     broker.waitUntilStopped();
+  }
+
+  static void set(Object target, String name, String value) {
+    if (!IntrospectionSupport.setProperty(target, name, value)) {
+      throw new IllegalArgumentException(target.getClass().getSimpleName() + " does not take the setting " + name);
+    }
+  }
+
+  static BrokerPlugin logins(Map<String, String> passwords) {
+    Map<String, Set<Principal>> groups = new HashMap<>();
+    for (String user : passwords.keySet()) groups.put(user, USERS);
+    SimpleAuthenticationPlugin plugin = new SimpleAuthenticationPlugin();
+    plugin.setUserPasswords(passwords);
+    plugin.setUserGroups(groups);
+    return plugin;
+  }
+
+  static BrokerPlugin rights(String forbidden) {
+    return new AuthorizationPlugin(new SimpleAuthorizationMap() {
+      public Set<Object> getAdminACLs(ActiveMQDestination destination) {
+        return Set.copyOf(USERS);
+      }
+
+      public Set<Object> getReadACLs(ActiveMQDestination destination) {
+        return destination.getPhysicalName().matches(forbidden) ? Set.of() : Set.copyOf(USERS);
+      }
+
+      public Set<Object> getWriteACLs(ActiveMQDestination destination) {
+        return getReadACLs(destination);
+      }
+    });
   }
 }

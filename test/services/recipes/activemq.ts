@@ -10,6 +10,10 @@ export const activemq: Recipe = {
     const java = await javaLauncher('activemq', options);
     const url = `stomp://${HOST}:${await instance.port('client')}`;
     const connectors = [url, `tcp://${HOST}:${await instance.port('openwire')}`];
+    // Settings that name a key store get a TLS listener too, on `ports.tls`.
+    if (options.settings?.['javax.net.ssl.keyStore']) {
+      connectors.push(`stomp+ssl://${HOST}:${await instance.port('tls')}?transport.needClientAuth=true`);
+    }
     const settings = {
       dataDirectory: instance.path('data'),
       useJmx: false,

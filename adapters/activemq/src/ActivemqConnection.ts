@@ -1,0 +1,107 @@
+import {
+  type BrokerConnection,
+  type BrokerConsumer,
+  type BrokerContext,
+  type BrokerGroup,
+  type BrokerTopic,
+  type ConsumeRequest,
+  type Finding,
+  type OutgoingMessage,
+  type SendResult,
+  settledWithin,
+  withDeadline,
+} from '@commitbus/core';
+import type { Links } from './Dialer';
+import { Directory } from './Directory';
+import { missingQueue } from './errors';
+import { CLOSE_MS } from './Link';
+import { Member } from './Member';
+import { queueOf } from './names';
+import { Sender } from './Sender';
+import { Topology } from './Topology';
+
+const LISTING_MS = 10_000;
+
+export class ActivemqConnection implements BrokerConnection {
+  readonly #links: Links;
+  readonly #directory: Directory;
+  readonly #topology: Topology;
+  readonly #sender: Sender;
+  readonly #members = new Set<Member>();
+  #closing: Promise<unknown> | undefined;
+
+  static async open(links: Links, context: BrokerContext): Promise<ActivemqConnection> {
+    const { publishing, consuming } = links;
+    // When publishing, a stray error comes again as that of a commit. Here, nothing else would tell of it.
+    consuming.onStrayError = (error) => consuming.destroy(error);
+    const directory = new Directory(consuming);
+    const silent = (): Error =>
+      new Error('it did not list its queues. Its advisories need the xstream and jettison jars');
+    try {
+      await withDeadline(directory.open(), LISTING_MS, silent);
+    } catch (error) {
+      for (const link of [publishing, consuming]) link.destroy(error);
+      throw error;
+    }
+    return new ActivemqConnection(links, directory, context);
+  }
+
+  private constructor(links: Links, directory: Directory, context: BrokerContext) {
+    this.#links = links;
+    this.#directory = directory;
+    this.#topology = new Topology(links, directory, context);
+    this.#sender = new Sender(links.publishing, directory);
+    void Promise.race([links.publishing.ended, links.consuming.ended]).then((error) => {
+      if (!this.#closing) context.lost(error);
+    });
+    directory.onRemoved = (queue) => {
+      for (const member of this.#members) if (member.queue === queue) member.lost(missingQueue(queue));
+    };
+  }
+
+  provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    return this.#topology.provision(topic, groups);
+  }
+
+  send(messages: OutgoingMessage[]): Promise<SendResult[]> {
+    return this.#sender.send(messages);
+  }
+
+  sendAtomic(messages: OutgoingMessage[]): Promise<void> {
+    return this.#sender.sendAtomic(messages);
+  }
+
+  async consume(request: ConsumeRequest): Promise<BrokerConsumer> {
+    const queue = queueOf(request.topic, request.group);
+    // Subscribing would create it.
+    if (!(await this.#directory.hasQueue(queue))) throw missingQueue(queue);
+    const member = new Member(this.#links.consuming, queue, request);
+    const close = async (): Promise<void> => {
+      this.#members.delete(member);
+      await settledWithin(member.close(), CLOSE_MS);
+    };
+    this.#members.add(member);
+    try {
+      await member.start();
+    } catch (error) {
+      await close();
+      throw error;
+    }
+    return { close };
+  }
+
+  async diagnose(): Promise<Finding[]> {
+    const refusal = await this.#sender.delayRefusal();
+    return refusal ? [{ severity: 'note', message: refusal.message }] : [];
+  }
+
+  remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
+    return this.#topology.remove(topic, groups);
+  }
+
+  async close(): Promise<void> {
+    const { publishing, consuming } = this.#links;
+    this.#closing ??= Promise.all([...this.#members, publishing, consuming].map((part) => part.close()));
+    await this.#closing;
+  }
+}

@@ -1,0 +1,80 @@
+import { CommitbusError } from '@commitbus/core';
+import type { Link } from './Link';
+import { sourceOf } from './names';
+import type { Frame } from './stompitClient';
+
+const ADVISORY = '/topic/ActiveMQ.Advisory';
+const REMOVED = 1;
+
+/** Knows which queues exist, from the broker's advisories. It sends nothing, so flow control cannot hold it up. */
+export class Directory {
+  onRemoved: (queue: string) => void = () => {};
+  readonly #link: Link;
+  readonly #queues = new Set<string>();
+  readonly #groupCounts = new Map<string, number>();
+
+  constructor(link: Link) {
+    this.#link = link;
+  }
+
+  async open(): Promise<void> {
+    // Makes a temporary queue, so that a broker with advisories has at least one thing to tell.
+    await this.#catchUp();
+    let advised = false;
+    const probe = this.#link.subscribe({ destination: `${ADVISORY}.TempQueue` }, () => {
+      advised = true;
+    });
+    // A receipt would hold the listing back, where a limit on pending messages could cut it short.
+    const listing = { destination: `${ADVISORY}.Queue`, 'activemq.prefetchSize': 2 ** 30 };
+    this.#link.subscribe(listing, (frame) => this.#note(frame), { confirm: false });
+    await Promise.all([probe.ready, this.#catchUp()]);
+    void probe.close();
+    if (advised) return;
+    throw new CommitbusError(
+      'UNSUPPORTED',
+      'ActiveMQ sends no advisories, so commitbus cannot tell whether a message would be dropped for want of a group. Set advisorySupport="true" on the broker',
+    );
+  }
+
+  hasQueue(queue: string): Promise<boolean> {
+    return this.#check(() => this.#queues.has(queue));
+  }
+
+  hasGroup(virtualTopic: string): Promise<boolean> {
+    return this.#check(() => this.#groupCounts.has(virtualTopic));
+  }
+
+  /** A "no" may be out of date by an advisory that is on its way. */
+  async #check(holds: () => boolean): Promise<boolean> {
+    if (!holds()) await this.#catchUp();
+    return holds();
+  }
+
+  /** A receipt can overtake messages, but the end of a browse waits its turn. */
+  async #catchUp(): Promise<void> {
+    await this.#link.isEmpty('/temp-queue/commitbus');
+  }
+
+  #note({ body }: Frame): void {
+    let queue: string;
+    let exists: boolean;
+    try {
+      const { destination, operationType } = JSON.parse(body.toString()).DestinationInfo;
+      // The broker's JSON shows a name of digits as a number.
+      queue = destination.string.toString();
+      exists = operationType !== REMOVED;
+    } catch {
+      this.#link.destroy(new CommitbusError('UNSUPPORTED', 'ActiveMQ sent a queue advisory of an unknown form'));
+      return;
+    }
+    if (exists === this.#queues.has(queue)) return;
+    const source = sourceOf(queue);
+    if (source) {
+      const count = (this.#groupCounts.get(source) ?? 0) + (exists ? 1 : -1);
+      if (count > 0) this.#groupCounts.set(source, count);
+      else this.#groupCounts.delete(source);
+    }
+    if (exists) this.#queues.add(queue);
+    else if (this.#queues.delete(queue)) this.onRemoved(queue);
+  }
+}

@@ -1,0 +1,2 @@
+export type { ActivemqOptions } from './ActivemqOptions';
+export { activemq, activemq as createBroker } from './activemq';
