@@ -99,5 +99,22 @@ export const mysqlDialect: Dialect = {
       restore('max_execution_time', 'unsigned'),
     )}`,
   ),
+  hazards: [
+    {
+      when: '@@innodb_flush_log_at_trx_commit in (0, 2)',
+      severity: 'danger',
+      message: 'innodb_flush_log_at_trx_commit is not 1: a crash can undo commits whose messages were sent or acked.',
+    },
+    {
+      when: '@@log_bin and @@sync_binlog <> 1',
+      severity: 'note',
+      message: 'sync_binlog is not 1: after a power cut, the binary log and the replicas can lack the last commits.',
+    },
+    {
+      when: '@@max_allowed_packet < 16777216',
+      severity: 'danger',
+      message: 'max_allowed_packet is below 16M: the server can drop the connection that writes a large message.',
+    },
+  ],
   classify,
 };

@@ -16,7 +16,8 @@ const IN_TRANSACTION = 1;
 
 /** Overrides whatever the pool says about the shape of rows. */
 const PLAIN_ROWS: Omit<QueryOptions, 'sql'> = {
-  typeCast: true,
+  // Only a function overrides the pool's function.
+  typeCast: (_field, next) => next(),
   rowsAsArray: false,
   nestTables: false,
   namedPlaceholders: false,

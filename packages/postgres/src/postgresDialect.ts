@@ -71,6 +71,28 @@ export const postgresDialect: Dialect = {
   idleTimeout: (ms) =>
     sql`select set_config('idle_in_transaction_session_timeout', ${String(ms)}, true) as idle,
       case when current_setting('statement_timeout') = '0' then set_config('statement_timeout', ${String(ms)}, true) end as busy`,
+  hazards: [
+    {
+      when: "current_setting('fsync') = 'off'",
+      severity: 'danger',
+      message: 'fsync is off: a power cut can lose commits and corrupt the database.',
+    },
+    {
+      when: "current_setting('synchronous_commit') = 'off'",
+      severity: 'danger',
+      message: 'synchronous_commit is off: a crash can undo commits whose messages were sent or acked.',
+    },
+    {
+      when: "current_setting('full_page_writes') = 'off'",
+      severity: 'danger',
+      message: 'full_page_writes is off: a power cut can corrupt the database on most file systems.',
+    },
+    {
+      when: "current_setting('autovacuum') = 'off'",
+      severity: 'note',
+      message: 'autovacuum is off: the outbox and inbox grow and slow down until they are vacuumed.',
+    },
+  ],
   classify(error) {
     const { code, message } = Object(error) as { code?: unknown; message?: unknown };
     if (/^SASL|password authentication failed|authentication failed/i.test(String(message))) return 'AUTH_FAILED';

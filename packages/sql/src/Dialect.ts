@@ -1,4 +1,4 @@
-import type { ErrorCode } from '@commitbus/core';
+import type { ErrorCode, Finding } from '@commitbus/core';
 import type { Sql } from './sql';
 
 export interface ColumnTypes {
@@ -73,6 +73,8 @@ export interface Dialect {
   idleTimeout?(ms: number): Sql;
   /** Undoes `idleTimeout`, where that outlasts the transaction. */
   readonly resetIdleTimeout?: Sql;
+  /** Settings that endanger a promise. `when` is a SQL condition. */
+  readonly hazards?: (Finding & { when: string })[];
   /** `STORE_UNAVAILABLE`, `AUTH_FAILED` or `TRANSACTION_CONFLICT`, for a client error that means one of them. */
   classify(error: unknown): ErrorCode | undefined;
 }

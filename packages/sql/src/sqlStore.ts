@@ -2,6 +2,7 @@ import type { MaybePromise, Store, StoreConnection, StoreContext } from '@commit
 import { Database } from './Database';
 import { ensureSchema } from './ensureSchema';
 import { deleteThrough } from './indexes';
+import { busNames, diagnose } from './inspect';
 import { joinedWriter } from './joinedWriter';
 import { OutboxFloor } from './OutboxFloor';
 import { peek } from './peek';
@@ -56,6 +57,8 @@ async function connect<Db, Handle>(
     join: (handle) => joinedWriter(database, driver.join(handle)),
     lease: (owner, names, ttlMs) => syncLeases(database, owner, names, ttlMs),
     peek: (shards, horizonMs) => peek(database, floor, shards, horizonMs),
+    busNames: () => busNames(database, Object.keys(INDEXES_BY_BUS)),
+    diagnose: () => diagnose(database),
     async erase() {
       for (const [table, index] of Object.entries(INDEXES_BY_BUS)) {
         await database.query(sql`${deleteThrough(driver.dialect, table, index)} where bus = ${busName}`);

@@ -24,5 +24,12 @@ export const sqliteDialect: Dialect = {
     `create index if not exists ${name} on ${table} (${columns})${partial ? ` where ${partial}` : ''}`,
   skipDuplicates: (insert) => sql`${insert} on conflict do nothing`,
   oneOf: (expression, values) => sql`${raw(expression)} in (select value from json_each(${JSON.stringify(values)}))`,
+  hazards: [
+    {
+      when: '(select synchronous from pragma_synchronous) < 2',
+      severity: 'danger',
+      message: 'synchronous is below FULL: a power cut can undo commits whose messages were sent or acked.',
+    },
+  ],
   classify,
 };
