@@ -113,7 +113,7 @@ test('a half message is published if and only if its work, a check or an operato
   await checkMachine({
     start,
     steps: [prepare, prepare, finish, finish, ask, ask, resolve],
-    runs: 15,
+    runs: 25,
     compare({ messages, checks, broken }, real) {
       const held = new Set(messages.flatMap(({ id, held }) => (held ? `${id} ${held}` : [])));
       const published = new Set(messages.flatMap(({ id, published }) => (published ? id : [])));

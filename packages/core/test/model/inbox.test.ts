@@ -101,7 +101,7 @@ test('the inbox applies each id once, in key order, through failures, repeats an
   await checkMachine({
     start,
     steps: [deliver, deliver, toggle, retry, retry, operate, operate],
-    runs: 15,
+    runs: 25,
     compare: ({ calls, states, effects }, real) =>
       vi.waitFor(async () => expect(await observe(real)).toEqual({ calls, unacked: 0, states, effects }), {
         timeout: 20_000,
