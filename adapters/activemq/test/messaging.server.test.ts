@@ -1,0 +1,161 @@
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { type Service, type ServiceOptions, startService } from '../../../test/services';
+import { eventually } from '../../../test/support/buses';
+import { codes, connect, join, message, newTopic, numbers, ordered, plain } from './support';
+
+let server: Service;
+
+beforeAll(async () => {
+  server = await startService('activemq', { settings: { 'queue.memoryLimit': 1024 * 1024 } });
+});
+afterAll(() => server.dispose());
+
+test('a group counts as soon as another connection has made it, and only for its own topic', async () => {
+  const [sender, admin] = [await connect(server.url), await connect(server.url)];
+  for (const _round of numbers(10)) {
+    const topic = newTopic();
+    await admin.provision({ name: `${topic.name}.child` }, [plain]);
+    expect(await codes(sender, message(topic, 'early'))).toEqual(['NO_GROUP']);
+    await admin.provision(topic, [plain]);
+    expect(await codes(sender, message(topic, 'a'), message(newTopic(), 'b'))).toEqual(['sent', 'NO_GROUP']);
+  }
+});
+
+test('with provision: false a missing queue is named and stays missing, and one that exists works', async () => {
+  const topic = newTopic();
+  const limited = await connect(server.url, false);
+  const missing = { code: 'MISSING_RESOURCE', message: expect.stringContaining(`Consumer.plain.VirtualTopic.topic-`) };
+  await expect(limited.provision(topic, [plain])).rejects.toMatchObject(missing);
+  expect(await codes(limited, message(topic, 'early'))).toEqual(['NO_GROUP']);
+  expect(await codes(limited, message({ name: 't', address: '/queue/typo' }, 'a'))).toEqual(['MISSING_RESOURCE']);
+  await (await connect(server.url)).provision(topic, [plain]);
+  const member = await join(limited, topic);
+  await limited.send([message(topic, 'a')]);
+  await member.has(['a']);
+});
+
+test.for([plain, ordered])('late members of a $name group get a share of the keys', async (group) => {
+  const topic = newTopic();
+  const sender = await connect(server.url);
+  const members = [await join(sender, topic, group)];
+  let sent = 0;
+  const round = async () => {
+    const before = members.map(({ bodies }) => bodies.length);
+    await sender.send(numbers(100).map((key) => message(topic, String(sent++), { key })));
+    await eventually(() => members.flatMap(({ bodies }) => bodies).length).toBeGreaterThanOrEqual(sent);
+    return members.every(({ bodies }, n) => bodies.length > before[n]);
+  };
+  await round();
+  for (const _member of numbers(2)) members.push(await join(await connect(server.url), topic, group));
+  await eventually(round).toBe(true);
+  expect(members.flatMap(({ bodies }) => bodies).sort()).toEqual(numbers(sent).sort());
+});
+
+test('a key keeps its order when its owner leaves, and then a busy heir', async () => {
+  const topic = newTopic();
+  const connection = await connect(server.url);
+  const owner = await join(connection, topic, ordered, false);
+  await connection.send(numbers(100).map((body) => message(topic, body, { key: 'hot' })));
+  await owner.has(numbers(64));
+  const heir = await join(connection, topic, ordered, false);
+  await connection.send(numbers(20).map(() => message(topic, 'other')));
+  await owner.close();
+  await eventually(() => heir.bodies.length).toBe(84);
+  await heir.close();
+  const last = await join(connection, topic, ordered);
+  await eventually(() => last.bodies.filter((body) => body !== 'other')).toEqual(numbers(100));
+  expect(last.got[last.bodies.indexOf('0')].redelivered).toBe(true);
+});
+
+test('a message that is handed back 25 times still comes', async () => {
+  const topic = newTopic();
+  const connection = await connect(server.url);
+  await connection.provision(topic, [plain]);
+  await connection.send([message(topic, 'a')]);
+  for (const round of numbers(26)) {
+    const member = await join(connection, topic, plain, false);
+    await member.has(['a']);
+    expect(member.got[0].redelivered).toBe(round !== '0');
+    await member.close();
+  }
+});
+
+test('a batch beyond the memory limit of a queue goes through, with long and wide headers whole', async () => {
+  const topic = newTopic();
+  const connection = await connect(server.url);
+  const member = await join(connection, topic);
+  const headers = { wide: '杭'.repeat(1300), cb_packed: 'x'.repeat(16_000), hasOwnProperty: 'hasOwnProperty' };
+  const results = await codes(connection, ...numbers(1000).map((n) => message(topic, n, +n < 50 ? { headers } : {})));
+  expect(new Set(results)).toEqual(new Set(['sent']));
+  await member.has(numbers(1000));
+  for (const delivery of member.got.slice(0, 50)) expect(delivery.headers).toEqual(headers);
+});
+
+test('flow control holds up neither connecting, consuming nor closing', async () => {
+  const [full, other] = [newTopic(), newTopic()];
+  const blocked = await connect(server.url);
+  await blocked.provision(full, [plain]);
+  const member = await join(blocked, other);
+  // One transaction over the queue's memory limit can never be taken.
+  const big = numbers(4).map((n) => message(full, n, { body: Buffer.alloc(600 * 1024) }));
+  const outcome = blocked.sendAtomic(big).then(
+    () => 'sent',
+    (error) => error.message,
+  );
+  const sender = await connect(server.url);
+  await sender.send(numbers(100).map((n) => message(other, n)));
+  await sender.send([message(other, '100', { delayMs: 500 })]);
+  await member.has(numbers(101));
+  expect(blocked.losses).toEqual([]);
+  await blocked.close();
+  expect(await outcome).toMatch(/closed/);
+});
+
+test('remove empties the queues and names them', async () => {
+  const topic = newTopic();
+  const connection = await connect(server.url);
+  await connection.provision(topic, [plain]);
+  await connection.send(numbers(300).map((n) => message(topic, n)));
+  await expect(connection.remove(topic, [plain, ordered])).rejects.toThrow(
+    new RegExp(`the emptied queue Consumer.plain.VirtualTopic.${topic.name}$`),
+  );
+  await connection.send([message(topic, 'after')]);
+  await (await join(connection, topic)).has(['after']);
+});
+
+test('after a kill a new queue is still there, and what may have been delivered is flagged', async () => {
+  const [busy, fresh] = [newTopic(), newTopic()];
+  const before = await connect(server.url);
+  const holder = await join(before, busy, plain, false);
+  await before.send([message(busy, 'held')]);
+  await holder.has(['held']);
+  await before.provision(fresh, [plain]);
+  await server.kill();
+  await eventually(() => before.losses).toMatchObject([{ code: 'BROKER_UNAVAILABLE' }]);
+  await server.start();
+  const after = await connect(server.url, false);
+  expect(await codes(after, message(fresh, 'a'), message(busy, 'new'))).toEqual(['sent', 'sent']);
+  await (await join(after, fresh)).has(['a']);
+  const heir = await join(after, busy);
+  await heir.has(['held', 'new']);
+  expect(heir.got.map(({ redelivered }) => redelivered)).toEqual([true, false]);
+  expect(await after.diagnose()).toEqual([]);
+});
+
+describe('a broker that would confirm a message and mishandle it', () => {
+  async function urlWith(settings: ServiceOptions['settings']) {
+    const service = await startService('activemq', { settings });
+    onTestFinished(() => service.dispose());
+    return service.url;
+  }
+
+  test('is refused if it has no advisories', async () => {
+    const refusal = { code: 'UNSUPPORTED', message: expect.stringContaining('advisorySupport') };
+    await expect(connect(await urlWith({ advisorySupport: false }))).rejects.toMatchObject(refusal);
+  });
+
+  test('gets no group if it has no virtual topics', async () => {
+    const connection = await connect(await urlWith({ useVirtualTopics: false }));
+    await expect(connection.provision(newTopic(), [plain])).rejects.toThrow(/virtual topics on/);
+  });
+});
