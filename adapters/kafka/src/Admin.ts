@@ -1,4 +1,4 @@
-import { CommitbusError, describeError, limits, quote } from '@commitbus/core';
+import { CommitbusError, describeError, type Finding, limits, quote } from '@commitbus/core';
 import { type Cluster, LATEST } from './Cluster';
 import { DELAY_RETENTION_MS, RUNGS } from './delayLadder';
 import { brokerError, codeOf, isCoordinatorAway, isKafkaError } from './errors';
@@ -21,6 +21,8 @@ interface Shape {
 export class Admin {
   readonly #cluster: Cluster;
   readonly #ensuring = new Map<string, Promise<void>>();
+  /** Being listed is not enough: see `#findOrCreate`. */
+  readonly #writable = new Set<string>();
 
   constructor(cluster: Cluster) {
     this.#cluster = cluster;
@@ -32,13 +34,21 @@ export class Admin {
   }
 
   async ensureDelayTopic(topic: string): Promise<void> {
-    if (this.#cluster.leaders(topic).length >= RUNGS) return;
+    if (this.#writable.has(topic) && this.#cluster.leaders(topic).length >= RUNGS) return;
     await this.#ensure(topic, { partitions: RUNGS, config: DELAY_CONFIG });
+    this.#writable.add(topic);
     if (this.#cluster.leaders(topic).length >= RUNGS) return;
     throw new CommitbusError(
       'MISSING_RESOURCE',
       `Kafka topic ${quote(topic)} needs ${RUNGS} partitions to hold delays`,
     );
+  }
+
+  diagnose(): Finding[] {
+    const { size, settings } = this.#cluster;
+    if (Math.min(size, settings.replicationFactor ?? REPLICAS) > 1) return [];
+    const message = `New topics get one replica, and Kafka confirms a write before it is on disk: a power cut or a lost disk loses messages. Use ${REPLICAS} brokers and replicas`;
+    return [{ severity: 'danger', message }];
   }
 
   /** Rejects, naming what is left. */

@@ -99,6 +99,11 @@ export class Cluster {
     return address;
   }
 
+  /** The brokers that are online. */
+  get size(): number {
+    return this.#nodes.size;
+  }
+
   controller(): Channel {
     return this.shared('admin', this.node(this.#controllerId));
   }

@@ -5,6 +5,7 @@ import type {
   BrokerTopic,
   ConsumeRequest,
   Delivery,
+  Finding,
   OutgoingMessage,
   SendResult,
 } from '@commitbus/core';
@@ -101,6 +102,10 @@ export class KafkaConnection implements BrokerConnection {
       throw error;
     }
     return consumer;
+  }
+
+  async diagnose(): Promise<Finding[]> {
+    return this.#admin.diagnose();
   }
 
   async remove(logical: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
