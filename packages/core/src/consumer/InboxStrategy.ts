@@ -103,7 +103,9 @@ export class InboxStrategy implements Strategy {
   async #park(job: Job, parking: Parking): Promise<number | undefined> {
     const result = await this.#inbox.park(this.#scope, job.envelope, parking);
     if (result.state === 'parked') return result.seq;
-    this.#parts.outcomes.settle(job, result.state === 'known' && result.settled ? 'duplicate' : 'kept');
+    const { outcomes } = this.#parts;
+    if (result.state === 'known') outcomes.settle(job, 'duplicate', result.settled);
+    else outcomes.settle(job, 'kept');
     return undefined;
   }
 

@@ -29,11 +29,11 @@ export class Outcomes {
     this.#sends = sends;
   }
 
-  /** `kept` means that the store has the message, and will come to it. */
-  settle(job: Job, outcome: 'handled' | 'duplicate' | 'ignored' | 'dead' | 'kept'): void {
+  /** `kept` means that the store has the message, and will come to it. No receipt is due until the group is `done`. */
+  settle(job: Job, outcome: 'handled' | 'duplicate' | 'ignored' | 'dead' | 'kept', done = outcome !== 'kept'): void {
     const { topic, id } = job.envelope;
     const { group } = this.#settings;
-    const receipt = outcome === 'kept' ? undefined : receiptFor(job.envelope, group);
+    const receipt = done ? receiptFor(job.envelope, group) : undefined;
     // A lost receipt brings a resend, and with it another receipt.
     if (receipt) this.#sends.add(this.#sender.send(receipt).catch(this.#reporter.fault));
     job.source?.delivery.ack();
