@@ -1,0 +1,34 @@
+import { CommitbusError } from '@commitbus/core';
+import type { QueryResult, Statement } from '@commitbus/sql';
+import type { DatabaseName } from './databases';
+import type { Guard } from './Guard';
+
+export type Query = (statement: Statement) => Promise<QueryResult>;
+
+/** What differs between ORMs. Errors that it hands on are the database driver's own, without the ORM's wrapping. */
+export interface Orm<Db, Handle> {
+  readonly database: DatabaseName;
+  /** The size of its pool. */
+  readonly connections: number;
+  /** The guard sees the statements of nested transactions too. */
+  readonly showsSavepoints: boolean;
+  /** Runs `work` in a transaction, all of it through the guard. An internal one is READ COMMITTED and needs no `db`. */
+  transaction(guard: Guard, work: (db?: Db) => Promise<void>): Promise<void>;
+  /** Gives nothing for what is not an open transaction. The query throws `finished()` once it is no longer open. */
+  join(handle: Handle): Query | undefined;
+  /** Keeps the pool's errors from ending the process, until the function that it gives is called. */
+  watchPool?(): () => void;
+}
+
+export function finished(cause?: unknown): CommitbusError {
+  return new CommitbusError('NOT_A_TRANSACTION', 'The transaction given to join() has ended', { cause });
+}
+
+export function invalidClient(message: string): CommitbusError {
+  return new CommitbusError('INVALID_OPTION', message);
+}
+
+export function unsupported(orm: string, drivers: string, found: unknown): CommitbusError {
+  const message = `commitbus runs ${orm} on PostgreSQL and MySQL, with ${drivers}; this client uses ${found}`;
+  return new CommitbusError('UNSUPPORTED', message);
+}

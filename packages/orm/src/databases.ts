@@ -1,0 +1,40 @@
+import { CommitbusError, describeError, type ErrorCode } from '@commitbus/core';
+import type { Dialect, Statement } from '@commitbus/sql';
+import type { Query } from './Orm';
+
+export type DatabaseName = 'postgres' | 'mysql';
+
+const MYSQL_IN_TRANSACTION = 1568;
+
+export function command(text: string): Statement {
+  return { text, values: [], returnsRows: text.startsWith('select') };
+}
+
+/** The package is loaded late, so that users install only the one for their database. */
+export async function loadDialect(database: DatabaseName): Promise<Dialect> {
+  const name = `@commitbus/${database}`;
+  try {
+    return (await import(/* webpackIgnore: true */ /* @vite-ignore */ name))[`${database}Dialect`];
+  } catch (cause) {
+    const message = `An ORM on ${database} needs the package ${name}; install it. ${describeError(cause)}`;
+    throw new CommitbusError('ADAPTER_NOT_INSTALLED', message, { cause });
+  }
+}
+
+export function codeOf(error: unknown, dialect: Dialect): ErrorCode | undefined {
+  return error instanceof CommitbusError ? error.code : dialect.classify(error);
+}
+
+/** The server sent this error, so it was still there. */
+export function isServerReport(error: unknown): boolean {
+  const { severity, sqlState } = Object(error);
+  return Boolean(severity ?? sqlState);
+}
+
+/** MySQL and MariaDB share no variable that tells, but both refuse this statement in a transaction. */
+export function mysqlInTransaction(query: Query): Promise<boolean> {
+  return query(command('set transaction read write')).then(
+    () => false,
+    (error) => error?.errno === MYSQL_IN_TRANSACTION || Promise.reject(error),
+  );
+}

@@ -1,0 +1,140 @@
+import { CommitbusError, hasCode, type Store, untilAborted } from '@commitbus/core';
+import {
+  type Dialect,
+  type SqlDriver,
+  type SqlSession,
+  sqlStore,
+  storeError,
+  type TransactionOptions,
+} from '@commitbus/sql';
+import { codeOf, command, isServerReport, loadDialect, mysqlInTransaction } from './databases';
+import { Guard, transactionEnded, unavailable } from './Guard';
+import { finished, type Orm, type Query } from './Orm';
+import { revocable } from './revocable';
+
+/** PostgreSQL would plan reads of a queue from statistics that are always stale. */
+const WALK_INDEXES = command(
+  `select ${['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']
+    .map((setting) => `set_config('${setting}', 'off', true) as ${setting}`)
+    .join(', ')}`,
+);
+
+/** ORMs treat some thrown values, such as `undefined`, as no failure. They get this in place of the user's. */
+const WORK_FAILED = 'The work of this transaction failed';
+
+type Work<Db, T> = (session: { query: Query } & SqlSession<Db>) => Promise<T>;
+
+export function ormStore<Db extends object, Handle>(name: string, orm: Orm<Db, Handle>): Store<Db, Handle> {
+  return sqlStore(name, async () => ormDriver(name, orm, await loadDialect(orm.database)));
+}
+
+function ormDriver<Db extends object, Handle>(
+  name: string,
+  orm: Orm<Db, Handle>,
+  dialect: Dialect,
+): SqlDriver<Db, Handle> {
+  const unwatch = orm.watchPool?.();
+  const walkIndexes = async (query: Query): Promise<unknown> => orm.database === 'postgres' && query(WALK_INDEXES);
+  const run = <T>(options: TransactionOptions, work: Work<Db, T>): Promise<T> =>
+    runTransaction(orm, dialect, options, work);
+
+  return {
+    dialect,
+    connections: orm.connections,
+    query: (statement, signal) =>
+      run({ internal: true, signal }, async ({ query }) => {
+        if (statement.byIndex) await walkIndexes(query);
+        return query(statement);
+      }).catch((error) => {
+        throw hasCode(error, 'COMMIT_UNKNOWN') ? error.cause : error;
+      }),
+    transaction: (work, options) =>
+      run(options, async (session) => {
+        if (options.internal) await walkIndexes(session.query);
+        return work(session);
+      }),
+    join(handle) {
+      let query: Query | undefined;
+      try {
+        query = handle ? orm.join(handle) : undefined;
+      } catch (error) {
+        throw error instanceof CommitbusError ? finished(error) : error;
+      }
+      if (!query) {
+        const message = `join() takes an open transaction of the ${name} client, not the client itself or one that has ended`;
+        throw new CommitbusError('NOT_A_TRANSACTION', message);
+      }
+      return { synchronous: false, query: orm.database === 'mysql' ? onlyInTransaction(query) : query };
+    },
+    close: async () => unwatch?.(),
+  };
+}
+
+/** The caller may have caught a deadlock, after which MySQL would commit each statement by itself. */
+function onlyInTransaction(query: Query): Query {
+  let last: Promise<unknown> = Promise.resolve();
+  return (statement) => {
+    const result = last.then(async () => {
+      if (!(await mysqlInTransaction(query))) throw finished();
+      return query(statement);
+    });
+    last = result.catch(() => {});
+    return result;
+  };
+}
+
+async function runTransaction<Db extends object, T>(
+  orm: Orm<Db, never>,
+  dialect: Dialect,
+  { internal, signal }: TransactionOptions,
+  work: Work<Db, T>,
+): Promise<T> {
+  const guard = new Guard(dialect, internal);
+  const bounded = <R>(promise: Promise<R>): Promise<R> => (signal ? untilAborted(promise, signal) : promise);
+  const assertWorking = (): void => {
+    guard.assertOpen();
+    if (guard.state !== 'working') throw transactionEnded();
+  };
+  const beforeUse = (hook: () => void): void => {
+    guard.beforeUse = hook;
+  };
+  let result: T | undefined;
+  let thrown: { error: unknown } | undefined;
+
+  const running = orm.transaction(guard, async (db) => {
+    try {
+      guard.assertOpen();
+      result = await bounded(
+        work({
+          db: (db && revocable(db, assertWorking)) as Db,
+          query: (statement) => guard.query(statement),
+          afterEnd: (statement) => guard.afterEnd(statement),
+          beforeUse: orm.showsSavepoints ? beforeUse : undefined,
+        }),
+      );
+      guard.assertOpen();
+    } catch (error) {
+      thrown = { error };
+      if (signal?.aborted) guard.cut(signal.reason);
+      guard.end();
+      throw new Error(WORK_FAILED);
+    } finally {
+      if (guard.state === 'working') guard.state = 'closing';
+    }
+  });
+
+  let failure: unknown;
+  try {
+    await bounded(running);
+  } catch (error) {
+    failure = error;
+    if (signal?.aborted) guard.cut(signal.reason);
+  }
+  if (guard.state === 'committed') return result as T;
+  if (signal?.aborted && guard.lost === signal.reason) throw signal.reason;
+  if (guard.state === 'committing') throw guard.commitError(guard.commitFailure ?? failure);
+  if (guard.lost) throw unavailable(guard.lost, thrown ? thrown.error : failure);
+  if (thrown) throw thrown.error;
+  if (guard.attached) throw guard.verdict ?? storeError(failure, dialect);
+  throw codeOf(failure, dialect) || isServerReport(failure) ? storeError(failure, dialect) : unavailable(failure);
+}

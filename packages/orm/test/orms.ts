@@ -1,0 +1,130 @@
+import { join } from 'node:path';
+import { drizzle } from '@commitbus/orm/drizzle';
+import { knex } from '@commitbus/orm/knex';
+import { kysely } from '@commitbus/orm/kysely';
+import { prisma } from '@commitbus/orm/prisma';
+import { typeorm } from '@commitbus/orm/typeorm';
+import { PrismaMariaDb } from '@prisma/adapter-mariadb';
+import { PrismaPg } from '@prisma/adapter-pg';
+import { sql as drizzleSql } from 'drizzle-orm';
+import { mysqlTable, varchar } from 'drizzle-orm/mysql-core';
+import { drizzle as drizzleMysql } from 'drizzle-orm/mysql2';
+import { drizzle as drizzlePg } from 'drizzle-orm/node-postgres';
+import { pgTable, text } from 'drizzle-orm/pg-core';
+import createKnex from 'knex';
+import { CamelCasePlugin, Kysely, sql as kyselySql, MysqlDialect, PostgresDialect } from 'kysely';
+import mysql from 'mysql2';
+import pg from 'pg';
+import { DataSource, EntitySchema } from 'typeorm';
+
+export const POOL_SIZE = 4;
+
+const createPool = (database, url) =>
+  database === 'postgres'
+    ? new pg.Pool({ connectionString: url, max: POOL_SIZE })
+    : mysql.createPool({ uri: url, connectionLimit: POOL_SIZE });
+
+/**
+ * Each ORM as its users set it up. `insert` builds a statement, which runs when the function that it gives is called;
+ * `transact` opens the ORM's own transaction, and `nest` a nested one.
+ */
+export const ORMS = {
+  async prisma(database, url) {
+    const { PrismaClient } = await import(join(import.meta.dirname, 'generated', database, 'client.ts'));
+    const adapter =
+      database === 'postgres'
+        ? new PrismaPg({ connectionString: url, max: POOL_SIZE })
+        : new PrismaMariaDb(`${url}?connectionLimit=${POOL_SIZE}&acquireTimeout=3000`);
+    // Far below the default, so that every test would meet the expiry if the store left it in force.
+    const client = new PrismaClient({ adapter, transactionOptions: { timeout: 1 } });
+    return {
+      client,
+      store: prisma(client, database === 'mysql' ? { connections: POOL_SIZE } : {}),
+      insert: (db, note) => lazy(db.note.create({ data: { note } })),
+      raw: (db, text) => (text.startsWith('select') ? db.$queryRawUnsafe(text) : db.$executeRawUnsafe(text)),
+      transact: (work) => client.$transaction(work, { timeout: 60_000, maxWait: 60_000 }),
+      nest: (db, work) => db.$transaction(work),
+      close: () => client.$disconnect(),
+    };
+  },
+
+  async drizzle(database, url) {
+    const pool = createPool(database, url);
+    const [client, notes] =
+      database === 'postgres'
+        ? [drizzlePg(pool), pgTable('notes', { note: text() })]
+        : [drizzleMysql(pool), mysqlTable('notes', { note: varchar({ length: 64 }) })];
+    return {
+      client,
+      store: drizzle(client),
+      insert: (db, note) => lazy(db.insert(notes).values({ note })),
+      raw: (db, text) => db.execute(drizzleSql.raw(text)),
+      transact: (work) => client.transaction(work),
+      nest: (db, work) => db.transaction(work),
+      close: () => pool.end(),
+    };
+  },
+
+  async kysely(database, url) {
+    const pool = createPool(database, url);
+    const dialect = database === 'postgres' ? new PostgresDialect({ pool }) : new MysqlDialect({ pool });
+    // The plugin renames the columns of every result, which must not reach the store's own.
+    const client = new Kysely({ dialect, plugins: [new CamelCasePlugin()] });
+    const raw = (db, text) => kyselySql.raw(text).execute(db);
+    return {
+      client,
+      store: kysely(client, pool),
+      insert(db, note) {
+        const builder = db.insertInto('notes').values({ note });
+        return async () => builder.execute();
+      },
+      raw,
+      transact: (work) => client.transaction().execute(work),
+      async nest(db, work) {
+        await raw(db, 'savepoint nested');
+        return work(db).catch((error) => raw(db, 'rollback to savepoint nested').then(() => Promise.reject(error)));
+      },
+      close: () => client.destroy(),
+    };
+  },
+
+  async typeorm(database, url) {
+    const Note = new EntitySchema({ name: 'notes', columns: { note: { type: 'varchar', primary: true } } });
+    const client = await new DataSource({ type: database, url, poolSize: POOL_SIZE, entities: [Note] }).initialize();
+    return {
+      client,
+      store: typeorm(client),
+      insert(db, note) {
+        const repository = db.getRepository(Note);
+        return () => repository.insert({ note });
+      },
+      raw: (db, text) => db.query(text),
+      transact: (work) => client.transaction(work),
+      nest: (db, work) => db.transaction(work),
+      close: () => client.destroy(),
+    };
+  },
+
+  async knex(database, url) {
+    const client = createKnex({
+      client: database === 'postgres' ? 'pg' : 'mysql2',
+      connection: url,
+      pool: { min: 0, max: POOL_SIZE },
+      log: { warn() {} },
+    });
+    return {
+      client,
+      store: knex(client),
+      insert: (db, note) => lazy(db('notes').insert({ note })),
+      raw: (db, text) => db.raw(text),
+      transact: (work) => client.transaction(work),
+      nest: (db, work) => db.transaction(work),
+      close: () => client.destroy(),
+    };
+  },
+};
+
+/** These builders run when they are awaited. */
+function lazy(builder) {
+  return async () => await builder;
+}
