@@ -16,12 +16,14 @@ export type Begin = (limits: HandlerLimits, work: InboxWork<unknown>) => Promise
 /** `ran` is false when the inbox did not admit the message. */
 export type Result = { ran: boolean } | { error: unknown };
 
+type Outcome = { published: NewMessage[] } | { error: unknown };
+
 /** Runs a handler and commits its mark, and tells its failures from the store's. The store's are thrown. */
 export class InboxRuns {
   readonly #side: StoreSide;
   readonly #runner: HandlerRunner;
   /** What no rollback undoes must not be done again just because the store could not be told. */
-  readonly #finished = new WeakMap<Job, { published: NewMessage[] } | { error: unknown }>();
+  readonly #finished = new WeakMap<Job, Outcome>();
 
   constructor(side: StoreSide, runner: HandlerRunner) {
     this.#side = side;
@@ -48,7 +50,7 @@ export class InboxRuns {
     return this.#runner.attempt(async (attempt) => {
       const outcome =
         this.#finished.get(job) ??
-        (await this.#runner.callDetached(attempt, call, this.#side.outbox.remove).then(
+        (await this.#runner.callDetached(attempt, call, this.#side.outbox.remove).then<Outcome, Outcome>(
           (published) => ({ published }),
           (error) => (this.#runner.abandoned(attempt) ? Promise.reject(error) : { error }),
         ));
