@@ -1,6 +1,6 @@
 import { expect, it, onTestFinished } from 'vitest';
 import { startService } from '../../../test/services';
-import { eventually, openBus } from '../../../test/support/buses';
+import { eventually } from '../../../test/support/buses';
 import { troubledBus } from '../../dashboard/test/troubledBus';
 import { invoke } from './invoke';
 
@@ -17,6 +17,7 @@ it.each(['postgres', 'redis'])('finds, replays and cancels on %s', async (name) 
   expect((await cli('migrate', url)).code).toBe(0);
   const { bus, handled, mend } = await troubledBus({ store: url, name: 'shop' });
   expect((await cli('find order-42 --name shop', url)).stdout).toMatch(/dead +orders +stock +m1.*--name=shop/s);
+  expect((await cli('status', url)).stderr).toMatch(/nothing under the name 'default'.*shop/);
   mend();
   for (const line of ['dead replay m1', 'delayed cancel later', 'half rollback doubt']) {
     expect(await cli(`${line} --name shop`, url)).toMatchObject({ code: 0, stderr: '' });
@@ -25,11 +26,8 @@ it.each(['postgres', 'redis'])('finds, replays and cancels on %s', async (name) 
   expect(await bus.status()).toMatchObject({ dead: 0, delayed: 0, inDoubt: 0 });
 });
 
-it('names a dangerous setting, and the bus names in use when the chosen one has nothing', async () => {
+it('names a dangerous setting', async () => {
   const url = `${await start('redis', { appendonly: false })}?allowDataLoss=true`;
   expect((await cli('migrate', url)).code).toBe(0);
   expect(await cli('doctor', url)).toMatchObject({ code: 1, stdout: expect.stringMatching(/danger +store .*append/) });
-  await (await openBus({ store: url, name: 'shop', relay: false })).publish('orders', 1);
-  expect((await cli('status', url)).stderr).toMatch(/nothing under the name 'default'.*shop/);
-  expect(await cli('status --name shop', url)).toMatchObject({ code: 0, stderr: '' });
 });
