@@ -1,7 +1,9 @@
+import { delimiter, join } from 'node:path';
 import type { Instance } from '../instance';
-import { javaLauncher } from '../java';
+import { javaLauncher, serverJars } from '../java';
+import { mavenJars } from '../maven';
 import { HOST } from '../ports';
-import { directEndpoint, type Recipe, settingLines } from '../recipe';
+import { ACCOUNT, directEndpoint, type Recipe, settingLines } from '../recipe';
 import type { Settings } from '../types';
 import { brokerIsRegistered } from './rocketmq-registration';
 
@@ -32,8 +34,38 @@ const SHORT_TIMERS = {
   transactionCheckMax: 450,
 };
 
+/** What `authenticationEnabled: true` needs besides. The admin account has the instance's password. */
+function authentication(password: string): Settings {
+  const providers = 'org.apache.rocketmq.auth.authentication.provider';
+  const shared = {
+    authenticationEnabled: true,
+    authenticationProvider: `${providers}.DefaultAuthenticationProvider`,
+    innerClientAuthenticationCredentials: JSON.stringify({ accessKey: ACCOUNT, secretKey: password }),
+  };
+  return {
+    ...shared,
+    ...Object.fromEntries(Object.entries(shared).map(([key, value]) => [PROXY_PREFIX + key, value])),
+    authenticationMetadataProvider: `${providers}.LocalAuthenticationMetadataProvider`,
+    'proxy.authenticationMetadataProvider': 'org.apache.rocketmq.proxy.auth.ProxyAuthenticationMetadataProvider',
+    // The request with which `brokerIsRegistered` hurries the broker.
+    authenticationWhitelist: 25,
+  };
+}
+
+/** Accounts are kept in RocksDB, and RocketMQ's own build of it has no library for ARM Linux. */
+async function classPath(withAccounts: boolean): Promise<string> {
+  const first = withAccounts ? [await mavenJars(['org.rocksdb:rocksdbjni:8.4.4'])] : [];
+  return [...first, await serverJars('rocketmq')].map((folder) => join(folder, '*')).join(delimiter);
+}
+
+/** With `proxy.tlsCertPath` and `proxy.tlsKeyPath`, every port takes TLS as well as plain text. */
+function tlsFlags({ tlsCertPath, tlsKeyPath }: Settings): string[] {
+  if (!tlsCertPath) return ['-Dtls.server.mode=disabled'];
+  return ['-Dtls.test.mode.enable=false', `-Dtls.server.certPath=${tlsCertPath}`, `-Dtls.server.keyPath=${tlsKeyPath}`];
+}
+
 /** Keys that start with `proxy.` are the gRPC proxy's, and the rest the broker's. */
-function splitSettings(settings: Settings = {}): { broker: Settings; proxy: Settings } {
+function splitSettings(settings: Settings): { broker: Settings; proxy: Settings } {
   const broker: Settings = {};
   const proxy: Settings = {};
   for (const [key, value] of Object.entries(settings)) {
@@ -71,6 +103,7 @@ async function writeProxyConfig(instance: Instance, overrides: Settings): Promis
     useEndpointPortFromRequest: true,
     enableRemotingLocalProxyGrpc: false,
     enablePrintJstack: false,
+    tlsTestModeEnable: !overrides.tlsCertPath,
     // In cluster mode no check-back comes before this heartbeat.
     transactionHeartbeatPeriodSecond: 1,
     ...overrides,
@@ -81,12 +114,15 @@ async function writeProxyConfig(instance: Instance, overrides: Settings): Promis
 export const rocketmq: Recipe = {
   async start(instance, options) {
     const java = await javaLauncher('rocketmq', options);
-    const overrides = splitSettings(options.settings);
+    const secured = Boolean(options.settings?.authenticationEnabled);
+    const overrides = splitSettings({ ...(secured && authentication(instance.password)), ...options.settings });
+    const jars = await classPath(secured);
     const brokerConfig = await writeBrokerConfig(instance, overrides.broker);
     const proxyConfig = await writeProxyConfig(instance, overrides.proxy);
     const listenPort = await instance.port('nameserver');
     const nameserver = `${HOST}:${listenPort}`;
-    const url = `rocketmq://${HOST}:${await instance.port('client')}?nameserver=${nameserver}`;
+    const account = secured ? `${ACCOUNT}:${instance.password}@` : '';
+    const url = `rocketmq://${account}${HOST}:${await instance.port('client')}?nameserver=${nameserver}`;
 
     const permission = String(overrides.broker.brokerPermission ?? READ_AND_WRITE);
     const registered = async (): Promise<boolean> =>
@@ -95,11 +131,13 @@ export const rocketmq: Recipe = {
       const flags = [
         `-Xmx${heap}`,
         `-Duser.home=${instance.home}`,
-        '-Dtls.server.mode=disabled',
+        ...tlsFlags(overrides.proxy),
         `-Drmq.logback.configurationFile=rmq.${label}.logback.xml`,
       ];
+      // The last class path on a command line is the one that counts.
+      const argv = java(flags, '-cp', jars, MAIN_CLASSES[label], ...args);
       return instance.serve(
-        { label, argv: java(flags, MAIN_CLASSES[label], ...args), env: { ROCKETMQ_HOME: instance.home } },
+        { label, argv, env: { ROCKETMQ_HOME: instance.home } },
         { log: /boot success|startup successfully/, check: label === 'namesrv' ? undefined : registered },
       );
     };
