@@ -1,0 +1,270 @@
+import { randomBytes, randomUUID } from 'node:crypto';
+import { inspect } from 'node:util';
+import { createBus } from '@commitbus/core';
+import { mysql, schemaSql } from '@commitbus/mysql';
+import { sqliteBroker } from '@commitbus/sqlite';
+import { createConnection, createPool } from 'mysql2/promise';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { startFaultProxy, startService } from '../../../test/services';
+import { collect, eventually, gate, openBus } from '../../../test/support/buses';
+
+let server;
+let admin;
+
+beforeAll(async () => {
+  server = await startService('mysql');
+  admin = createPool({ uri: server.url, multipleStatements: true });
+  await admin.query(`create table if not exists notes (note varchar(99) primary key);
+    create table if not exists pair (id int primary key); insert ignore into pair values (0), (1)`);
+});
+afterAll(async () => {
+  await admin.end();
+  await server.dispose();
+});
+
+const open = (options = {}) => openBus({ store: server.url, ...options });
+const range = (length) => [...Array(length).keys()];
+const bodies = async (bus) => (await bus.records.list()).map(({ body }) => JSON.parse(body));
+const addNote = (db, note) => db.query('insert into notes values (?)', [note]);
+const hasNote = async (note) => (await admin.query('select 1 from notes where note = ?', [note]))[0].length === 1;
+const urlWith = (changes) => String(Object.assign(new URL(server.url), changes));
+
+function lentPool(options = {}) {
+  const pool = createPool({ uri: server.url, ...options });
+  onTestFinished(() => pool.end());
+  return pool;
+}
+
+async function session() {
+  const connection = await createConnection(server.url);
+  onTestFinished(() => connection.end());
+  return connection;
+}
+
+async function openStore() {
+  const store = await mysql(server.url).open({ busName: randomUUID(), migrate: true });
+  onTestFinished(() => store.close());
+  return store;
+}
+
+async function emptyDatabase() {
+  const name = `db_${randomUUID().slice(0, 8)}`;
+  await admin.query(`create database ${name}`);
+  return name;
+}
+
+/** Gives a function that resolves once it has been called this often. */
+function meeting(parties) {
+  const all = gate();
+  let arrived = 0;
+  return () => {
+    if (++arrived === parties) all.open();
+    return all.opened;
+  };
+}
+
+/** Gives each of two sides a way to lock both rows of `pair`, in the opposite order to the other's. */
+function deadlock() {
+  const meet = meeting(2);
+  return async (db, side) => {
+    await db.query('select * from pair where id = ? for update', [side]);
+    await meet();
+    await db.query('select * from pair where id = ? for update', [1 - side]);
+  };
+}
+
+test('text and bytes stay intact and distinct, however the pool is set up', async () => {
+  const pool = lentPool({
+    ...{ charset: 'latin1', rowsAsArray: true, namedPlaceholders: true, nestTables: true, flags: ['-FOUND_ROWS'] },
+    typeCast: () => 'mangled',
+  });
+  pool.on('connection', (connection) =>
+    connection.query("set sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES', time_zone = '+09:00', autocommit = 0"),
+  );
+  const bus = await open({ store: mysql(pool.pool) });
+  const ids = ['a', 'A', 'á', 'a ', "\\'? :x", '😀', '😁'];
+  const seen = [];
+  await bus.subscribe('t', { group: 'g', retry: { backoff: 1 } }, ({ id, key, data, attempt }) => {
+    if (attempt === 1) throw new Error('once');
+    seen.push([id, key, data]);
+  });
+  for (const id of ids) await bus.publish('t', id, { id, key: id, delay: 1 });
+  await eventually(() => seen.toSorted()).toEqual(ids.map((id) => [id, id, id]).toSorted());
+});
+
+test('a swallowed deadlock ends in ROLLED_BACK, and nothing after it commits', async () => {
+  const bus = await open({ relay: false });
+  const lockBoth = deadlock();
+  const notes = [randomUUID(), randomUUID()];
+  const outcomes = await Promise.allSettled(
+    range(2).map((side) =>
+      bus.transaction(async (tx) => {
+        await lockBoth(tx.db, side).catch(() => {});
+        await addNote(tx.db, notes[side]).catch(() => {});
+        await tx.publish('t', side);
+      }),
+    ),
+  );
+  const winner = outcomes.findIndex(({ status }) => status === 'fulfilled');
+  expect(outcomes[1 - winner].reason).toMatchObject({ code: 'ROLLED_BACK' });
+  expect([await hasNote(notes[winner]), await hasNote(notes[1 - winner])]).toEqual([true, false]);
+  expect(await bodies(bus)).toEqual([winner]);
+});
+
+test('a statement queued behind a ROLLBACK, and one prepared earlier, cannot escape the transaction', async () => {
+  const bus = await open({ relay: false });
+  const note = randomUUID();
+  const ended = { code: 'TRANSACTION_ENDED' };
+  const byHand = bus.transaction(({ db }) => Promise.allSettled([db.query('rollback'), addNote(db, note)]));
+  await expect(byHand).rejects.toMatchObject(ended);
+  const prepared = await bus.transaction(({ db }) => db.prepare('insert into notes values (?)'));
+  await expect(prepared.execute([note])).rejects.toMatchObject(ended);
+  expect(await hasNote(note)).toBe(false);
+});
+
+test('join refuses a pool, an idle connection, a COMMIT on its way and the victim of a deadlock', async () => {
+  const bus = await open({ relay: false });
+  const connections = [await session(), await session()];
+  const [first] = connections;
+  expect(() => bus.join(admin)).toThrow(/was given a pool/);
+  expect(() => bus.join(first)).toThrow(/BEGIN/);
+  await first.beginTransaction();
+  const joined = bus.join(first);
+  const committing = first.commit();
+  await expect(joined.publish('t', 'late')).rejects.toMatchObject({ code: 'NOT_A_TRANSACTION' });
+  await committing;
+  const lockBoth = deadlock();
+  const outcomes = await Promise.allSettled(
+    connections.map(async (connection, side) => {
+      await connection.beginTransaction();
+      await lockBoth(connection, side).catch(() => {});
+      await bus.join(connection).publish('t', 'winner');
+      await connection.commit();
+    }),
+  );
+  expect(outcomes.flatMap(({ reason }) => reason?.code ?? [])).toEqual(['NOT_A_TRANSACTION']);
+  expect(await bodies(bus)).toEqual(['winner']);
+});
+
+test('cancelling absent ids locks no gap against other delayed messages', async () => {
+  const bus = await open({ relay: false });
+  const [cancelled, published] = [meeting(4), meeting(4)];
+  const prefix = randomUUID();
+  await Promise.all(
+    range(4).map((n) =>
+      bus.transaction(async (tx) => {
+        expect(await tx.cancel('t', `${prefix}${n}`)).toBe(false);
+        await cancelled();
+        await tx.publish('t', n, { id: `${prefix}${n}-new`, delay: '1h' });
+        await published();
+      }),
+    ),
+  );
+  expect((await admin.query('select id from commitbus_held where id like ?', [`${prefix}%`]))[0]).toHaveLength(4);
+});
+
+test('of those who wait for a mark whose writer rolls back, one runs and none fails', async () => {
+  const { inbox } = await openStore();
+  const envelope = { topic: 't', id: randomUUID(), lane: 0, headers: {}, body: randomBytes(1) };
+  const limits = { timeoutMs: 30_000, signal: new AbortController().signal };
+  const handle = (work) => inbox.handle({ group: 'g', topic: 't', ordered: false }, [envelope], limits, work);
+  const waiting = "select id from information_schema.processlist where info like 'insert ignore into commitbus_inbox%'";
+  let waiters;
+  const first = handle(async () => {
+    waiters = Promise.all(range(3).map(() => handle(async () => {})));
+    await eventually(async () => (await admin.query(waiting))[0]).toHaveLength(3);
+    throw new Error('undone');
+  });
+  await expect(first).rejects.toThrow('undone');
+  expect((await waiters).toSorted()).toEqual([false, false, true]);
+});
+
+test('eight writers and two relays deliver all in key order, through pruning and a deadlock', async () => {
+  const shared = { name: randomUUID(), broker: sqliteBroker(':memory:') };
+  const buses = [await open(shared), await open(shared)];
+  const seen = await collect(buses[0], 't');
+  const store = await mysql(server.url).open({ busName: shared.name, migrate: true });
+  onTestFinished(() => store.close());
+  const lockBoth = deadlock();
+  let pruned = 0;
+  const write = async (writer) => {
+    const bus = buses[writer % 2];
+    for (const n of range(25)) {
+      await bus.transaction(async (tx) => {
+        await tx.publish('t', [writer, n], { key: `k${writer % 3}` });
+        await tx.db.query('savepoint s');
+        await tx.cancel('t', randomUUID());
+        await tx.publish('t', 'delayed', { delay: 1 });
+      });
+      if (writer === 0) pruned += await store.inbox.prune(0, 50);
+    }
+  };
+  const conflict = Promise.allSettled(range(2).map((side) => buses[side].transaction(({ db }) => lockBoth(db, side))));
+  await Promise.all(range(8).map(write));
+  expect((await conflict).flatMap(({ reason }) => reason?.code ?? [])).toEqual(['ER_LOCK_DEADLOCK']);
+  const firsts = (writer) => [...new Set(seen.filter((data) => data[0] === writer).map(([, n]) => n))];
+  await eventually(() => range(8).map(firsts)).toEqual(range(8).map(() => range(25)));
+  await eventually(async () => pruned + (await store.inbox.prune(0, 50))).toBeGreaterThan(0);
+  expect(buses.flatMap(({ errors }) => errors)).toEqual([]);
+});
+
+test("a handler's limits end a stuck statement, and do not stay on the lent pool", async () => {
+  const pool = lentPool({ connectionLimit: 1 });
+  const settings = async () =>
+    (
+      await pool.query("show variables where variable_name regexp 'time|isolation' and variable_name <> 'timestamp'")
+    )[0];
+  const before = await settings();
+  const bus = await open({ store: mysql(pool) });
+  const seen = [];
+  await bus.subscribe('t', { group: 'g', timeout: 1000, retry: { backoff: 1 } }, async ({ attempt }, { db }) => {
+    if (attempt === 1) await db.query('select sleep(600)');
+    seen.push(Number((await db.query('select @@wait_timeout as seconds'))[0][0].seconds));
+  });
+  await bus.publish('t', 1);
+  await eventually(() => seen).toEqual([2]);
+  await bus.close();
+  expect(await settings()).toEqual(before);
+});
+
+test('a connection lost during the commit is COMMIT_UNKNOWN', async () => {
+  const proxy = await startFaultProxy(server);
+  onTestFinished(() => proxy.close());
+  const bus = await open({ store: proxy.url, relay: false });
+  const committing = bus.transaction(async (tx) => {
+    await tx.publish('t', 'last words');
+    proxy.cutBeforeReply('commit and no chain');
+  });
+  await expect(committing).rejects.toMatchObject({ code: 'COMMIT_UNKNOWN' });
+  await eventually(() => bodies(bus)).toEqual(['last words']);
+});
+
+test('eight buses that start together finish a migration that was cut short', async () => {
+  const name = await emptyDatabase();
+  const half = schemaSql().split('create table if not exists commitbus_parked')[0];
+  await lentPool({ multipleStatements: true, database: name }).query(half);
+  const store = urlWith({ pathname: name });
+  await expect(open({ store, migrate: false })).rejects.toMatchObject({ code: 'SCHEMA_MISMATCH' });
+  await Promise.all(range(8).map(() => open({ store, relay: false })));
+  expect((await admin.query(`select version from ${name}.commitbus_meta`))[0]).toEqual([{ version: 1 }]);
+});
+
+test('the store lists bus names, and names a server that may lose commits', async () => {
+  const [store, name] = [await openStore(), randomUUID()];
+  await (await open({ name, relay: false })).publish('t', 1);
+  expect(await store.busNames()).toContain(name);
+  expect(await store.diagnose()).toEqual([]);
+  onTestFinished(() => admin.query('set global innodb_flush_log_at_trx_commit = 1'));
+  await admin.query('set global innodb_flush_log_at_trx_commit = 2');
+  expect(await store.diagnose()).toMatchObject([{ severity: 'danger', message: expect.stringMatching(/flush_log/) }]);
+});
+
+test('a wrong password is AUTH_FAILED and not shown, and bad settings are named', async () => {
+  const error = await createBus({ store: urlWith({ password: 'hunter2' }), relay: false }).catch((thrown) => thrown);
+  expect(error.code).toBe('AUTH_FAILED');
+  expect(inspect(error, { depth: 9 })).not.toContain('hunter2');
+  expect(() => mysql(urlWith({ pathname: '' }))).toThrow(/must name a database/);
+  expect(() => mysql(`${server.url}?connectionLimit=x`)).toThrow(/whole number/);
+  const connection = await session();
+  expect(() => mysql(connection)).toThrow(/single connection/);
+});
