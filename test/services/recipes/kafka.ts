@@ -27,6 +27,11 @@ const SHORT_TIMERS = {
   'broker.heartbeat.interval.ms': 500,
 };
 
+const SECURED = [
+  { label: 'sasl', protocol: 'SASL_PLAINTEXT', setting: 'sasl.enabled.mechanisms' },
+  { label: 'tls', protocol: 'SASL_SSL', setting: 'ssl.keystore.location' },
+];
+
 export const kafka: Recipe = {
   async start(instance, options) {
     const java = await javaLauncher('kafka', options);
@@ -40,6 +45,12 @@ export const kafka: Recipe = {
       { name: 'PROXIED', protocol: 'PLAINTEXT', port: proxyRoute.targetPort, advertised: proxyRoute.listenPort },
       { name: 'CONTROLLER', protocol: 'PLAINTEXT', port: controllerPort, advertised: controllerPort },
     ];
+    // Settings for SASL or for TLS open a listener on the port `sasl` or `tls`. The second also needs a login.
+    for (const { label, protocol, setting } of SECURED) {
+      if (!options.settings?.[setting]) continue;
+      const port = await instance.port(label);
+      listeners.push({ name: label.toUpperCase(), protocol, port, advertised: port });
+    }
     const settings = {
       ...SINGLE_NODE,
       ...SMALL,

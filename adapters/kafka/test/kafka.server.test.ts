@@ -1,0 +1,170 @@
+import { execFileSync, spawn } from 'node:child_process';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { inspect } from 'node:util';
+import { type KafkaOptions, kafka } from '@commitbus/kafka';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { javaProgram, type Service, serverJars, startService } from '../../../test/services';
+import { eventually, openBus } from '../../../test/support/buses';
+
+const PASSWORD = 's3cret@:/?#%41';
+const folder = mkdtempSync(join(tmpdir(), 'commitbus-kafka-'));
+const group = { name: 'g', ordered: false };
+let server: Service;
+
+const login = (user: string, port: string, password = PASSWORD) =>
+  `kafka://${user}:${encodeURIComponent(password)}@127.0.0.1:${server.ports[port]}`;
+const message = (topic, body: string, more = {}) => ({
+  topic,
+  id: 'id',
+  headers: {},
+  body: Buffer.from(body),
+  ...more,
+});
+const texts = (deliveries) => deliveries.map(({ body }) => String(body));
+
+async function connect(options: string | KafkaOptions = server.url, provision = true) {
+  const connection = await kafka(options).connect({ provision, lost() {}, warn() {} });
+  onTestFinished(() => connection.close());
+  return connection;
+}
+
+async function consume(connection, topic, more = {}) {
+  const [got, lost] = [[], []];
+  await connection.provision(topic, [group]);
+  const sinks = { deliver: (delivery) => got.push(delivery), lost: (error) => lost.push(error) };
+  const { close } = await connection.consume({ topic, group, window: 32, startAt: 'earliest', ...sinks, ...more });
+  return { got, lost, close };
+}
+
+beforeAll(async () => {
+  const key = ['-newkey', 'rsa:2048', '-nodes', '-keyout', 'key.pem', '-addext', 'subjectAltName=IP:127.0.0.1'];
+  execFileSync('openssl', ['req', '-x509', ...key, '-out', 'ca.pem', '-subj', '/CN=k'], { cwd: folder, stdio: 'pipe' });
+  writeFileSync(join(folder, 'server.pem'), ['key.pem', 'ca.pem'].map((f) => readFileSync(join(folder, f))).join(''));
+  const security = 'org.apache.kafka.common.security';
+  const plain = `${security}.plain.PlainLoginModule required user_admin="${PASSWORD}" user_nobody="${PASSWORD}";`;
+  server = await startService('kafka', {
+    settings: {
+      'sasl.enabled.mechanisms': 'PLAIN,SCRAM-SHA-512',
+      ...Object.fromEntries(
+        ['sasl', 'tls'].flatMap((name) => [
+          [`listener.name.${name}.plain.sasl.jaas.config`, plain],
+          [`listener.name.${name}.scram-sha-512.sasl.jaas.config`, `${security}.scram.ScramLoginModule required;`],
+        ]),
+      ),
+      'ssl.keystore.type': 'PEM',
+      'ssl.keystore.location': join(folder, 'server.pem'),
+      'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
+      'super.users': 'User:ANONYMOUS;User:admin;User:scram',
+    },
+  });
+});
+afterAll(async () => {
+  await server?.dispose();
+  rmSync(folder, { recursive: true });
+});
+
+test('PLAIN works with and without TLS, and past a host that is down', async () => {
+  const tls = `${login('admin', 'tls')}?tls=true&cacertfile=${join(folder, 'ca.pem')}`;
+  const hosts = [`127.0.0.1:${server.ports.proxy}`, `127.0.0.1:${server.ports.sasl}`];
+  for (const [n, options] of [tls, { hosts, username: 'admin', password: PASSWORD }].entries()) {
+    const [connection, topic] = [await connect(options), { name: `secured-${n}` }];
+    const { got } = await consume(connection, topic);
+    expect(await connection.send([message(topic, 'a')])).toEqual([undefined]);
+    await eventually(() => texts(got)).toEqual(['a']);
+  }
+});
+
+test('a wrong password, an untrusted certificate and missing rights are AUTH_FAILED, and show no secret', async () => {
+  const failures = [
+    await connect(login('admin', 'sasl', 's3cret-wrong')).catch((error) => error),
+    await connect(`${login('admin', 'tls')}?tls=true`).catch((error) => error),
+    await (await connect(login('nobody', 'sasl'))).provision({ name: 'denied' }, []).catch((error) => error),
+  ];
+  expect(failures.map(({ code }) => code)).toEqual(Array(3).fill('AUTH_FAILED'));
+  expect(inspect(failures, { depth: 9 })).not.toContain('s3cret');
+});
+
+test('a single broker is diagnosed as a danger', async () => {
+  const danger = { severity: 'danger', message: expect.stringContaining('one replica') };
+  expect(await (await connect()).diagnose()).toEqual([danger]);
+});
+
+test('provision: false names the missing topic and the missing delay topic', async () => {
+  const [limited, topic] = [await connect(server.url, false), { name: 'absent' }];
+  const missing = (name) => ({ code: 'MISSING_RESOURCE', message: expect.stringContaining(name) });
+  await expect(limited.provision(topic, [])).rejects.toMatchObject(missing("'absent'"));
+  await (await connect()).provision(topic, []);
+  await limited.provision(topic, []);
+  const results = await limited.send([message(topic, 'now'), message(topic, 'later', { delayMs: 60_000 })]);
+  expect(results).toMatchObject([undefined, missing("'absent-delay-")]);
+});
+
+test('a topic deleted under its consumer is reported once, and read from its start when made anew', async () => {
+  const [connection, topic] = [await connect(), { name: 'deleted' }];
+  const first = await consume(connection, topic);
+  await connection.send([message(topic, 'old', { key: 'k' })]);
+  await eventually(() => texts(first.got)).toEqual(['old']);
+  first.got[0].ack();
+  await connection.remove(topic, []);
+  await eventually(() => first.lost).toMatchObject([{ code: 'MISSING_RESOURCE' }]);
+  await first.close();
+  const second = await consume(connection, topic);
+  await connection.send([message(topic, 'new', { key: 'k' })]);
+  await eventually(() => texts(second.got)).toEqual(['new']);
+});
+
+test('with offset 5 finished while 3 runs, 3 comes again, and only what was delivered is flagged', async () => {
+  const [connection, topic] = [await connect(), { name: 'prefix' }];
+  const first = await consume(connection, topic);
+  await connection.send([...'012345'].map((body) => message(topic, body, { key: 'k' })));
+  await eventually(() => first.got.map(({ redelivered }) => redelivered)).toEqual(Array(6).fill(false));
+  for (const n of [0, 1, 2, 4, 5]) first.got[n].ack();
+  await first.close();
+  expect(first.got[3].revoked).toBe(true);
+  await connection.send([message(topic, '6', { key: 'k' })]);
+  const second = await consume(connection, topic);
+  await eventually(() => texts(second.got)).toEqual([...'3456']);
+  expect(second.got.map(({ redelivered }) => redelivered)).toEqual([true, true, true, false]);
+});
+
+test('a refused message holds back the rest of its key and nothing else', async () => {
+  const connection = await connect({ url: server.url, partitions: 1, topicConfig: { 'max.message.bytes': 1000 } });
+  const topic = { name: 'small' };
+  const { got } = await consume(connection, topic);
+  const bodies = ['a1', 'a'.repeat(2000), 'b1', 'a3', 'b2'];
+  const results = await connection.send(bodies.map((body) => message(topic, body, { key: body[0] })));
+  const codes = [undefined, 'BROKER_REFUSED', undefined, 'BROKER_UNAVAILABLE', undefined];
+  expect(results.map((error) => error?.code)).toEqual(codes);
+  await eventually(() => texts(got)).toEqual(['a1', 'b1', 'b2']);
+});
+
+test('the Java client is read in four compressions and reads us; the SCRAM user that it adds can log in', async () => {
+  const flags = [
+    '-XX:TieredStopAtLevel=1',
+    `-Djava.io.tmpdir=${folder}`,
+    '-Dorg.slf4j.simpleLogger.defaultLogLevel=error',
+  ];
+  const program = ['-cp', join(await serverJars('kafka'), '*'), join(import.meta.dirname, 'Peer.java')];
+  const args = [...flags, ...program, new URL(server.url).host, PASSWORD];
+  const peer = spawn(await javaProgram(), args, { stdio: ['ignore', 'pipe', 'inherit'] });
+  onTestFinished(() => void peer.kill());
+  const lines = [];
+  createInterface(peer.stdout).on('line', (line) => lines.push(line));
+  await eventually(() => lines).toEqual(['published']);
+
+  const topics = { orders: { address: 'java_orders' }, replies: { address: 'java_replies' } };
+  const bus = await openBus({ broker: `${login('scram', 'sasl')}?mechanism=SCRAM-SHA-512`, topics });
+  const handled = [];
+  await bus.subscribe('orders', { group: 'g', concurrency: 1 }, ({ id, key, data }) => {
+    handled.push([id.replace(/-\d{13}$/, ''), key, data === key.repeat(50_000)]);
+  });
+  await eventually(() => handled).toEqual(
+    ['gzip', 'snappy', 'lz4', 'zstd'].flatMap((codec, n) => [codec, `0-${3 * n + 2}`].map((id) => [id, codec, true])),
+  );
+  const replies = Array.from({ length: 20 }, (_, n) => ({ id: `r${n}`, key: `é${'键'.repeat(n)}`, data: { n } }));
+  await bus.publishAll('replies', replies);
+  await eventually(() => lines.slice(1).sort()).toEqual(replies.map(({ id }, n) => `${id} {"n":${n}} true`).sort());
+});
