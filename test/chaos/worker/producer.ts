@@ -7,7 +7,6 @@ import {
   localWork,
   type PublishItem,
   type Transaction,
-  type Untyped,
   type Verdict,
 } from '@commitbus/core';
 import type { Transfer } from '../checker/History';
@@ -51,8 +50,6 @@ class Producer {
     const rival = (pauseMs: number): Promise<number> => {
       const transfers = this.#clerk.draft('contended', 1, branch);
       return this.#transact(transfers, async (tx) => {
-        // `join` takes a transaction that has begun, and this one begins with its first statement.
-        if (assignment.options.store === 'postgres') await (tx.db as Untyped).query('select 1');
         const publisher = assignment.options.store === 'redis' ? tx : this.#bus.join(tx.db);
         await publisher.publishAll(topicFor(transfers), transfers.map(itemOf));
         await sleep(pauseMs);

@@ -1,0 +1,35 @@
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { campaign } from './campaign';
+import { table } from './report';
+import { runChaos } from './run/runChaos';
+
+vi.mock('./run/runChaos', () => ({ runChaos: vi.fn() }));
+
+function resultFor(options, stuck) {
+  const harm = options.control ? 5 : 0;
+  return {
+    ...{ options, messages: Math.max(100_000, options.messages), messagesByTopic: { t: 1 } },
+    ...{ faults: 200, faultsByKind: { kill: 10 }, crashes: [], offenders: [], resumeMs: 0, catchUpMs: 0, drainMs: 0 },
+    ...{ lost: harm, doubled: harm, phantom: 0, reordered: 0, early: 0, stuck, unbalanced: 0 },
+  };
+}
+
+test('a campaign reaches its total, keeps each failure on record, and repeats only what failed', async () => {
+  const folder = mkdtempSync(join(tmpdir(), 'commitbus-campaign-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  vi.spyOn(console, 'error').mockImplementation(() => {});
+  const file = join(folder, 'results.json');
+
+  runChaos.mockImplementation(async (options) => resultFor(options, options.broker === 'kafka' ? 1 : 0));
+  expect((await campaign(file, 1)).ok).toBe(false);
+
+  runChaos.mockClear().mockImplementation(async (options) => resultFor(options, 0));
+  const { ok, results } = await campaign(file, 1);
+  expect(ok).toBe(true);
+  expect(runChaos.mock.calls.map(([{ broker }]) => broker)).toEqual(['kafka']);
+  expect(JSON.parse(readFileSync(file, 'utf8'))).toHaveLength(results.length + 1);
+  expect(table(results)).toContain('| **total** | 1,000,000 | 1,400 | 10 | 0 |');
+});
