@@ -61,6 +61,7 @@ export class GroupReader implements BrokerConsumer {
   readonly #sources = new Map<string, Source>();
   /** The attempts that are being repeated. */
   readonly #repeating = new Set<string>();
+  readonly #polls = new Set<Promise<void>>();
   #waiting: (() => void)[] = [];
   readonly #timers: NodeJS.Timeout[] = [];
   #stopped = false;
@@ -77,7 +78,11 @@ export class GroupReader implements BrokerConsumer {
     const subscription = new model.Subscription().setGroup(this.#group).setSubscriptionsList(entries);
     const settings = new model.Settings().setClientType(model.ClientType.SIMPLE_CONSUMER).setSubscription(subscription);
     this.#session = new Session(channel, settings);
-    this.#leases = new Leases(channel, this.#group, { freed: () => this.#wake(), lost: this.#lost, warn });
+    this.#leases = new Leases(channel, this.#group, this.#session.clientId, {
+      freed: () => this.#wake(),
+      lost: this.#lost,
+      warn,
+    });
   }
 
   async open(): Promise<void> {
@@ -94,10 +99,9 @@ export class GroupReader implements BrokerConsumer {
     this.#stopped = true;
     for (const timer of this.#timers) clearInterval(timer);
     this.#wake();
-    this.#closing ??= settledWithin(
-      Promise.all([this.#leases.close(), this.#session.close()]),
-      CLOSE_TIMEOUT_MS,
-    ).then();
+    if (this.#closing) return this.#closing;
+    this.#closing = settledWithin(this.#leases.close(), CLOSE_TIMEOUT_MS).then();
+    void this.#session.close(Promise.allSettled([...this.#polls]).then(() => this.#leases.close()));
     return this.#closing;
   }
 
@@ -179,12 +183,19 @@ export class GroupReader implements BrokerConsumer {
     }
   }
 
-  async #poll(source: Source, attemptId: string, batchSize: number): Promise<void> {
-    const received = await this.#receive(source, attemptId, batchSize);
+  #poll(source: Source, attemptId: string, batchSize: number): Promise<void> {
+    const poll = this.#receive(source, attemptId, batchSize).then((received) =>
+      this.#take(source, attemptId, received),
+    );
+    this.#polls.add(poll);
+    return poll.finally(() => this.#polls.delete(poll));
+  }
+
+  #take(source: Source, attemptId: string, received: Received[]): void {
     for (const { lease } of received) this.#leases.add(lease);
     if (this.#stopped) return;
-    if (this.#request.group.ordered) return this.#deliverInOrder(source, attemptId, received);
-    for (const { message, lease } of received) this.#deliver(message, { lease }, () => this.#leases.ack(lease));
+    if (this.#request.group.ordered) this.#deliverInOrder(source, attemptId, received);
+    else for (const { message, lease } of received) this.#deliver(message, { lease }, () => this.#leases.ack(lease));
   }
 
   async #receive({ topic, route }: Source, attemptId: string, batchSize: number): Promise<Received[]> {

@@ -1,5 +1,5 @@
 import { chunk, groupBy, Semaphore } from '@commitbus/core';
-import { ensureOk, unavailable } from './errors';
+import { ensureOk, statusError, unavailable } from './errors';
 import type { ProxyChannel } from './ProxyChannel';
 import { calls, duration, methods, model } from './protocol';
 
@@ -33,6 +33,7 @@ export interface LeaseEvents {
 export class Leases {
   readonly #channel: ProxyChannel;
   readonly #group: model.Resource;
+  readonly #clientId: string;
   readonly #events: LeaseEvents;
   readonly #held = new Set<Lease>();
   readonly #renewals = new Semaphore(MAX_RENEWALS_IN_FLIGHT);
@@ -40,9 +41,11 @@ export class Leases {
   #acks: Lease[] = [];
   #lapsed = false;
   #closed = false;
-  #emptied = (): void => {};
+  readonly #onEmpty: (() => void)[] = [];
 
-  constructor(channel: ProxyChannel, group: model.Resource, events: LeaseEvents) {
+  /** The proxy changes a lease only for a client whose session is open. */
+  constructor(channel: ProxyChannel, group: model.Resource, clientId: string, events: LeaseEvents) {
+    this.#clientId = clientId;
     this.#channel = channel;
     this.#group = group;
     this.#events = events;
@@ -80,8 +83,8 @@ export class Leases {
     clearInterval(this.#timer);
     for (const lease of this.#held) this.#advance(lease);
     return new Promise((resolve) => {
-      this.#emptied = resolve;
       if (this.size === 0) resolve();
+      else this.#onEmpty.push(resolve);
     });
   }
 
@@ -102,7 +105,7 @@ export class Leases {
 
   #end(leases: Lease[]): void {
     for (const lease of leases) this.#held.delete(lease);
-    if (this.size === 0) this.#emptied();
+    if (this.size === 0) for (const resolve of this.#onEmpty.splice(0)) resolve();
     this.#events.freed();
   }
 
@@ -122,7 +125,9 @@ export class Leases {
   }
 
   async #handBack(lease: Lease): Promise<void> {
-    await this.#hide(lease, 0).catch(() => {});
+    const response = await this.#hide(lease, 0).catch(() => undefined);
+    const refusal = response && statusError(response.getStatus(), 'A message stays hidden until its lease ends');
+    if (refusal && !this.#lapsed) this.#events.warn(refusal);
     this.#end([lease]);
   }
 
@@ -133,7 +138,7 @@ export class Leases {
       .setMessageId(messageId)
       .setReceiptHandle(handle)
       .setInvisibleDuration(duration(forMs));
-    return this.#channel.call(methods.changeInvisibleDuration, request);
+    return this.#channel.call(methods.changeInvisibleDuration, request, { clientId: this.#clientId });
   }
 
   #flushAcks(): void {

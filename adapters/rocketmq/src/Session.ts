@@ -57,11 +57,12 @@ export class Session {
     return settings;
   }
 
-  /** Never rejects. */
-  async close(): Promise<void> {
+  /** The proxy goes on knowing the client until `lastCalls` settles. Never rejects. */
+  async close(lastCalls?: Promise<unknown>): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
     clearInterval(this.#heartbeat);
+    await Promise.allSettled([lastCalls]);
     const goodbye = new calls.NotifyClientTerminationRequest().setGroup(this.#settings.getSubscription()?.getGroup());
     const options = { clientId: this.clientId, timeoutMs: GOODBYE_TIMEOUT_MS };
     await this.#channel.call(methods.notifyClientTermination, goodbye, options).catch(() => {});

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect, promisify } from 'node:util';
 import type { BrokerConnection, BrokerGroup, BrokerTopic, Delivery } from '@commitbus/core';
 import { type RocketmqOptions, rocketmq } from '@commitbus/rocketmq';
@@ -10,6 +11,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { type Service, startService } from '../../../test/services';
 import { javaProgram, serverJars } from '../../../test/services/java';
 import { eventually, openBus } from '../../../test/support/buses';
+import { LEASE_MS } from '../src/Leases';
 
 const PASSWORD = 's3cret@:/?#%41';
 const plain = { name: 'plain', ordered: false };
@@ -25,9 +27,10 @@ const url = (password?: string, host?: string) => `${proxyUrl(password, host)}?n
 const texts = (deliveries: Delivery[]) => deliveries.map(({ body }) => Buffer.from(body).toString());
 
 async function connect(options: string | RocketmqOptions = url(), provision = true) {
-  const connection = await rocketmq(options).connect({ provision, lost() {}, warn() {} });
+  const warnings: unknown[] = [];
+  const connection = await rocketmq(options).connect({ provision, lost() {}, warn: (error) => warnings.push(error) });
   onTestFinished(() => connection.close());
-  return connection;
+  return Object.assign(connection, { warnings });
 }
 
 /** One at a time, with one key. */
@@ -159,6 +162,23 @@ test('an ordered member reads past a stuck message, and hands all back in order 
   const heir = await consume(connection, topic, ordered);
   await eventually(() => texts(heir.got)).toEqual(['stuck', 'behind']);
   expect(heir.got.map(({ redelivered }) => redelivered)).toEqual([true, true]);
+  expect(connection.warnings).toEqual([]);
+});
+
+test('a message stays ours for longer than its lease, ordered or not, and can then be acked', async () => {
+  const connection = await connect();
+  const topic = { name: 'held' };
+  const members = [await consume(connection, topic, plain), await consume(connection, topic, ordered)];
+  await send(connection, topic, 'held');
+  await eventually(() => members.map(({ got }) => got.length)).toEqual([1, 1]);
+  await sleep(LEASE_MS + 500);
+  for (const { got, lost } of members) {
+    expect([got.map(({ revoked }) => revoked), lost]).toEqual([[false], []]);
+    got[0].ack();
+  }
+  await send(connection, topic, 'next');
+  for (const { got } of members) await eventually(() => texts(got)).toEqual(['held', 'next']);
+  expect(connection.warnings).toEqual([]);
 });
 
 test('diagnose names a broker that confirms before it has flushed', async () => {
