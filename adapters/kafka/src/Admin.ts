@@ -104,6 +104,8 @@ export class Admin {
       const configEntries = Object.entries({
         'min.insync.replicas': Math.min(MIN_IN_SYNC, replicationFactor),
         'max.message.bytes': MAX_MESSAGE_BYTES,
+        // By a sender's clock, Kafka could refuse a message or delete it early.
+        'message.timestamp.type': 'LogAppendTime',
         ...topicConfig,
         ...config,
       }).map(([name, value]) => ({ name, value: String(value) }));

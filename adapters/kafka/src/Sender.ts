@@ -13,7 +13,7 @@ import { DUE_HEADER, READY_HEADER, sizeOf } from './wire';
 const MAX_BATCH_BYTES = 1_000_000;
 const MAX_BATCH_RECORDS = 1000;
 /** With these, Kafka has written nothing of the batch, and never will write one of its records. */
-const REFUSALS = [ERROR.messageTooLarge, ERROR.batchTooLarge, ERROR.invalidRecord, ERROR.invalidTimestamp];
+const REFUSALS = [ERROR.messageTooLarge, ERROR.batchTooLarge, ERROR.invalidRecord];
 
 export interface Parcel {
   topic: string;
@@ -45,7 +45,8 @@ function route({ topic, record, dueAt }: Parcel, now: number): Item {
 }
 
 function fail(items: Item[], topic: string, error: unknown): void {
-  const result = brokerError(error, `Cannot write to Kafka topic ${quote(topic)}`);
+  const hint = isKafkaError(error, ERROR.invalidTimestamp) ? ", as this host's clock differs from the broker's" : '';
+  const result = brokerError(error, `Cannot write to Kafka topic ${quote(topic)}${hint}`);
   for (const item of items) item.result = result;
 }
 

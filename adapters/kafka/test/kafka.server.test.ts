@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { inspect } from 'node:util';
 import { type KafkaOptions, kafka } from '@commitbus/kafka';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { javaProgram, type Service, serverJars, startService } from '../../../test/services';
 import { eventually, openBus } from '../../../test/support/buses';
 
@@ -128,6 +128,17 @@ test('with offset 5 finished while 3 runs, 3 comes again, and only what was deli
   const second = await consume(connection, topic);
   await eventually(() => texts(second.got)).toEqual([...'3456']);
   expect(second.got.map(({ redelivered }) => redelivered)).toEqual([true, true, true, false]);
+});
+
+test("a clock that is two hours fast is no matter on our topics, and no final refusal on others'", async () => {
+  const connection = await connect();
+  const owner = await connect({ url: server.url, topicConfig: { 'message.timestamp.type': 'CreateTime' } });
+  const [ours, theirs] = [{ name: 'append-time' }, { name: 'create-time' }];
+  await Promise.all([connection.provision(ours, []), owner.provision(theirs, [])]);
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + 2 * 3_600_000);
+  const results = await connection.send([message(ours, 'a'), message(theirs, 'a')]).finally(() => clock.mockRestore());
+  expect(results).toMatchObject([undefined, { code: 'BROKER_UNAVAILABLE', message: expect.stringContaining('clock') }]);
+  expect(await connection.send([message(theirs, 'a')])).toEqual([undefined]);
 });
 
 test('a refused message holds back the rest of its key and nothing else', async () => {
