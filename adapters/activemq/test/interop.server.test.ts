@@ -35,7 +35,9 @@ test('a JMS program sends text and bytes, reads our reply, and deletes a queue u
   await bus.publish('replies', { ok: 'é' }, { id: 'r1', key: 'k', type: 'stock.reserved', headers: { city: '杭州' } });
   await eventually(() => lines.slice(1)).toEqual(['{"ok":"é"}', 'true', 'r1', 'stock.reserved', 'k', '杭州']);
 
-  await eventually(() => watcher.errors[0]?.message).toContain('Consumer.g.VirtualTopic.doomed');
+  await eventually(() => watcher.errors.join()).toContain('Consumer.g.VirtualTopic.doomed');
+  // What is sent before the sender has heard of the deletion is lost with the queue.
+  await eventually(async () => (await watcher.status()).subscriptions[0].active).toBe(true);
   await bus.publish('doomed', 'after');
   await eventually(() => survivors).toEqual(['after']);
 });
