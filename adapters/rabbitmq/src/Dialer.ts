@@ -1,12 +1,9 @@
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
-import { asCommitbusError, CommitbusError, describeError, quote } from '@commitbus/core';
+import { asCommitbusError, CommitbusError, describeError, HostRotation, quote } from '@commitbus/core';
 import type { SocketOptions } from 'amqplib';
 import { Link } from './Link';
 import type { Settings } from './resolveSettings';
-
-const DIAL_MS = 9000;
-const MAX_SILENT_HOSTS = 3;
 
 /** Apart, because a broker that is short of memory or disk stops reading from a connection that publishes. */
 export interface Links {
@@ -14,41 +11,32 @@ export interface Links {
   consuming: Link;
 }
 
-/** Finds a host that answers, starting from the last one that did. */
 export class Dialer {
   readonly #settings: Settings;
-  #preferred = 0;
+  readonly #hosts: HostRotation<Settings['hosts'][number]>;
 
   constructor(settings: Settings) {
     this.#settings = settings;
+    this.#hosts = new HostRotation('RabbitMQ', settings.hosts);
   }
 
   async dial(): Promise<Links> {
-    const { hosts, connect } = this.#settings;
     const socket = await this.#socketOptions();
-    const deadline = performance.now() + DIAL_MS;
-    const failures: string[] = [];
-    const first = this.#preferred;
-    let cause: unknown;
-    for (const [tried, { host, port }] of [...hosts.slice(first), ...hosts.slice(0, first)].entries()) {
-      const timeoutMs = Math.min(deadline - performance.now(), DIAL_MS / Math.min(hosts.length, MAX_SILENT_HOSTS));
-      if (timeoutMs <= 0) break;
+    return this.#hosts.dial(async ({ host, port }, timeoutMs) => {
       const open = (role: string): Promise<Link> =>
-        Link.open({ ...connect, hostname: host, port }, socket, role, timeoutMs);
+        Link.open({ ...this.#settings.connect, hostname: host, port }, socket, role, timeoutMs);
       const [publishing, consuming] = await Promise.allSettled([open('publish'), open('consume')]);
       if (publishing.status === 'fulfilled' && consuming.status === 'fulfilled') {
         return { publishing: publishing.value, consuming: consuming.value };
       }
+      let cause: unknown;
       for (const outcome of [publishing, consuming]) {
         if (outcome.status === 'fulfilled') await outcome.value.close();
         else cause = outcome.reason;
       }
-      this.#preferred = (first + tried + 1) % hosts.length;
       const refusal = this.#refusal(cause);
-      if (refusal) throw new CommitbusError('AUTH_FAILED', `RabbitMQ at ${host}:${port}: ${refusal}`, { cause });
-      failures.push(`${host}:${port} (${describeError(cause)})`);
-    }
-    throw new CommitbusError('BROKER_UNAVAILABLE', `Cannot reach RabbitMQ at ${failures.join(', ')}`, { cause });
+      throw refusal ? new CommitbusError('AUTH_FAILED', `RabbitMQ at ${host}:${port}: ${refusal}`, { cause }) : cause;
+    });
   }
 
   /** amqplib gives a failed handshake no code, only text. */

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
-import { asCommitbusError, CommitbusError, describeError, hasCode } from '@commitbus/core';
+import { asCommitbusError, CommitbusError, describeError, HostRotation, hasCode } from '@commitbus/core';
 import { REQUEST } from './Cluster';
 import { unavailable } from './errors';
 import { openSocket } from './openSocket';
@@ -8,8 +8,6 @@ import { ProxyChannel } from './ProxyChannel';
 import { RemotingSocket } from './RemotingSocket';
 import { type Host, hostText, type Settings } from './resolveSettings';
 
-const DIAL_TIMEOUT_MS = 9000;
-const MIN_HOST_TIMEOUT_MS = 3000;
 const PROBE_TIMEOUT_MS = 1500;
 
 async function withTlsFiles(settings: Settings): Promise<Settings> {
@@ -61,29 +59,17 @@ async function speaksRemoting(at: Host, { tls }: Settings): Promise<boolean> {
   }
 }
 
-/** Tries the proxies in turn, and next time goes on from where it stopped. */
 export class Dialer {
   readonly #settings: Settings;
-  #next = 0;
+  readonly #proxies: HostRotation<Host>;
 
   constructor(settings: Settings) {
     this.#settings = settings;
+    this.#proxies = new HostRotation('RocketMQ', settings.proxies);
   }
 
   async dial(): Promise<ProxyChannel> {
     const settings = await withTlsFiles(this.#settings);
-    const { proxies } = settings;
-    const timeoutMs = Math.max(MIN_HOST_TIMEOUT_MS, DIAL_TIMEOUT_MS / proxies.length);
-    const lastStart = performance.now() + DIAL_TIMEOUT_MS - timeoutMs + PROBE_TIMEOUT_MS;
-    const first = this.#next;
-    for (let tried = 1; ; tried++) {
-      this.#next = (first + tried) % proxies.length;
-      try {
-        return await dialHost(proxies[(first + tried - 1) % proxies.length] as Host, settings, timeoutMs);
-      } catch (error) {
-        const spent = tried === proxies.length || performance.now() > lastStart;
-        if (spent || !hasCode(error, 'BROKER_UNAVAILABLE')) throw error;
-      }
-    }
+    return this.#proxies.dial((proxy, timeoutMs) => dialHost(proxy, settings, timeoutMs));
   }
 }

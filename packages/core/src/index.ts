@@ -10,6 +10,7 @@ export type * from './api/Transaction';
 export type * from './api/TransactionalProducer';
 // For authors of adapters and stores.
 export type * from './broker/Broker';
+export { HostRotation } from './broker/HostRotation';
 export { type Interception, interceptBroker } from './broker/interceptBroker';
 export { physicalName } from './broker/physicalName';
 export { checkOptions, type OptionRule, quote, suggest } from './config/checks';

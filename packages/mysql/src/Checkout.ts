@@ -1,5 +1,5 @@
-import { CommitbusError, untilAborted, withDeadline } from '@commitbus/core';
-import { type QueryResult, type Statement, storeError } from '@commitbus/sql';
+import { CommitbusError, withDeadline } from '@commitbus/core';
+import { awaitConnection, type QueryResult, type Statement } from '@commitbus/sql';
 import type { Pool, PoolConnection } from 'mysql2';
 import { classify } from './classify';
 import { mysqlDialect } from './mysqlDialect';
@@ -23,19 +23,11 @@ export class Checkout {
     this.connection.stream.on('close', this.#onClose);
   }
 
-  static async from(pool: Pool, signal?: AbortSignal): Promise<Checkout> {
+  static from(pool: Pool, signal?: AbortSignal): Promise<Checkout> {
     const connecting = new Promise<Checkout>((resolve, reject) => {
       pool.getConnection((error, connection) => (error ? reject(error) : resolve(new Checkout(connection))));
     });
-    try {
-      return await (signal ? untilAborted(connecting, signal) : connecting);
-    } catch (error) {
-      connecting.then(
-        (late) => late.release(),
-        () => {},
-      );
-      throw signal?.aborted ? error : storeError(error, mysqlDialect);
-    }
+    return awaitConnection(connecting, mysqlDialect, signal);
   }
 
   /** Rejects when the connection is lost, as mysql2 does not once it has begun to close. */

@@ -1,10 +1,12 @@
-import { CommitbusError, describeError, settledWithin } from '@commitbus/core';
+import { CommitbusError, settledWithin } from '@commitbus/core';
 import type { QueryResult, SqlSession, Statement } from '@commitbus/sql';
+import { command, commitError, rolledBack } from '@commitbus/sql';
 import type { PoolConnection } from 'mysql2/promise';
 import type { Checkout } from './Checkout';
 import { classify } from './classify';
 import { guardedConnection } from './guardedConnection';
-import { command, inTransaction, PROBE } from './send';
+import { mysqlDialect } from './mysqlDialect';
+import { inTransaction, PROBE } from './send';
 
 const ROLLBACK_DEADLINE_MS = 5000;
 
@@ -81,7 +83,7 @@ export class MysqlTransaction implements SqlSession<PoolConnection> {
     if (this.#checkout.lost) throw this.#checkout.lost;
     if (!this.#internal) this.#assertStanding();
     await this.#checkout.send(COMMIT).catch((cause) => {
-      throw commitError(cause);
+      throw commitError(cause, mysqlDialect);
     });
   }
 
@@ -139,17 +141,4 @@ export class MysqlTransaction implements SqlSession<PoolConnection> {
     const message = 'A statement sent through tx.db, such as COMMIT, ROLLBACK or DDL, ended the transaction';
     throw new CommitbusError('TRANSACTION_ENDED', message);
   }
-}
-
-function rolledBack(cause: unknown): CommitbusError {
-  return new CommitbusError('ROLLED_BACK', `The transaction was rolled back: ${describeError(cause)}`, { cause });
-}
-
-function commitError(cause: unknown): CommitbusError {
-  // A cluster reports a conflict with another node at the commit. No other error proves that nothing was committed.
-  if (classify(cause) === 'TRANSACTION_CONFLICT') {
-    return new CommitbusError('TRANSACTION_CONFLICT', rolledBack(cause).message, { cause });
-  }
-  const message = `COMMIT got no clear answer, and may or may not have happened: ${describeError(cause)}`;
-  return new CommitbusError('COMMIT_UNKNOWN', message, { cause });
 }

@@ -1,12 +1,12 @@
 import { CommitbusError, describeError, hasCode, untilAborted } from '@commitbus/core';
-import { type SqlDriver, storeError } from '@commitbus/sql';
+import { command, type SqlDriver, storeError } from '@commitbus/sql';
 import type { Pool } from 'mysql2';
 import type { PoolConnection } from 'mysql2/promise';
 import { Checkout } from './Checkout';
 import { joinConnection, type MysqlHandle } from './joinConnection';
 import { COMMIT, MysqlTransaction, ROLLBACK } from './MysqlTransaction';
 import { mysqlDialect } from './mysqlDialect';
-import { command, inTransaction } from './send';
+import { inTransaction } from './send';
 
 const BEGIN = command('start transaction');
 const BEGIN_DEADLINE_MS = 10_000;

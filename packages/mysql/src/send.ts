@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 import { CommitbusError } from '@commitbus/core';
-import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
+import type { QueryResult, Statement } from '@commitbus/sql';
+import { command, withHexLiterals } from '@commitbus/sql';
 import type { Connection, QueryOptions, ResultSetHeader } from 'mysql2';
 
 /** A callback connection, with the members that mysql2's types leave out. */
@@ -23,10 +24,6 @@ const PLAIN_ROWS: Omit<QueryOptions, 'sql'> = {
   namedPlaceholders: false,
 };
 
-export function command(text: string): Statement {
-  return { text, values: [], returnsRows: false };
-}
-
 /** Does nothing but bring `serverStatus` up to date. */
 export const PROBE: Statement = command('do 0');
 
@@ -35,22 +32,15 @@ export function inTransaction({ serverStatus }: Wire): boolean {
   return (serverStatus & IN_TRANSACTION) !== 0;
 }
 
-/** Hexadecimal needs no escaping, and means the same bytes under every character set and `sql_mode`. */
-function literal(value: SqlValue | undefined): string {
-  if (typeof value === 'number') return String(value);
-  if (typeof value === 'string') return `x'${Buffer.from(value).toString('hex')}'`;
-  return value ? `x'${Buffer.from(value.buffer, value.byteOffset, value.byteLength).toString('hex')}'` : 'null';
-}
-
 function countOf({ info, affectedRows }: ResultSetHeader, text: string): number {
   // Without the FOUND_ROWS flag, only the first number of an update's summary counts the rows that it matched.
   return Number((text.startsWith('update') && /\d+/.exec(info)?.[0]) || affectedRows);
 }
 
 /** Runs one of the store's statements. Text comes back as buffers. */
-export function send(connection: Wire, { text, values }: Statement): Promise<QueryResult> {
-  let position = 0;
-  const sql = text.replaceAll('?', () => literal(values[position++]));
+export function send(connection: Wire, statement: Statement): Promise<QueryResult> {
+  const { text } = statement;
+  const sql = withHexLiterals(statement);
   return new Promise((resolve, reject) => {
     connection.query({ sql, ...PLAIN_ROWS }, (error, result) => {
       // mysql2 attaches the statement, which holds whole messages.

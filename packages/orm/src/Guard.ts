@@ -1,6 +1,7 @@
 import { CommitbusError, describeError, withDeadline } from '@commitbus/core';
 import type { Dialect, QueryResult, Statement } from '@commitbus/sql';
-import { codeOf, command, isServerReport, mysqlInTransaction } from './databases';
+import { command, commitError, rolledBack } from '@commitbus/sql';
+import { codeOf, mysqlInTransaction } from './databases';
 import type { Query } from './Orm';
 
 /** Long enough to wait for a key that another transaction has locked. */
@@ -154,11 +155,7 @@ export class Guard {
 
   /** The error for a COMMIT that was sent and failed. */
   commitError(cause: unknown): CommitbusError {
-    const code = codeOf(cause, this.#dialect);
-    if (code === 'TRANSACTION_CONFLICT') return rolledBack(cause, code);
-    if (this.#dialect.errorAborts && code !== 'STORE_UNAVAILABLE' && isServerReport(cause)) return rolledBack(cause);
-    const message = `The connection failed during COMMIT, which may or may not have happened: ${describeError(cause)}`;
-    return new CommitbusError('COMMIT_UNKNOWN', message, { cause });
+    return commitError(cause, this.#dialect);
   }
 
   #enqueue<T>(send: () => Promise<T>): Promise<T> {
@@ -215,8 +212,4 @@ export function committedEarly(): CommitbusError {
 
 function endedByHand(): CommitbusError {
   return transactionEnded('An attempt to end the transaction through tx.db has undone it; return or throw instead');
-}
-
-function rolledBack(cause: unknown, code: 'ROLLED_BACK' | 'TRANSACTION_CONFLICT' = 'ROLLED_BACK'): CommitbusError {
-  return new CommitbusError(code, `The transaction was rolled back: ${describeError(cause)}`, { cause });
 }

@@ -1,14 +1,11 @@
 import { CommitbusError, describeError, type ErrorCode } from '@commitbus/core';
-import type { Dialect, Statement } from '@commitbus/sql';
+import type { Dialect } from '@commitbus/sql';
+import { command } from '@commitbus/sql';
 import type { Query } from './Orm';
 
 export type DatabaseName = 'postgres' | 'mysql';
 
 const MYSQL_IN_TRANSACTION = 1568;
-
-export function command(text: string): Statement {
-  return { text, values: [], returnsRows: text.startsWith('select') };
-}
 
 /** The package is loaded late, so that users install only the one for their database. */
 export async function loadDialect(database: DatabaseName): Promise<Dialect> {
@@ -23,12 +20,6 @@ export async function loadDialect(database: DatabaseName): Promise<Dialect> {
 
 export function codeOf(error: unknown, dialect: Dialect): ErrorCode | undefined {
   return error instanceof CommitbusError ? error.code : dialect.classify(error);
-}
-
-/** The server sent this error, so it was still there. */
-export function isServerReport(error: unknown): boolean {
-  const { severity, sqlState } = Object(error);
-  return Boolean(severity ?? sqlState);
 }
 
 /** MySQL and MariaDB share no variable that tells, but both refuse this statement in a transaction. */

@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
-import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
+import type { QueryResult, Statement } from '@commitbus/sql';
+import { withHexLiterals } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 
 /** A `pg` client, or a `mysql2` connection of the callback kind. */
@@ -47,8 +48,7 @@ export const DRIVERS: Record<DatabaseName, Driver> = {
     methods: ['query', 'execute'],
     beginReadCommitted: ['set transaction isolation level read committed', 'begin'],
     async run(send, { text, values }) {
-      let next = 0;
-      const sql = text.replaceAll('?', () => mysqlLiteral(values[next++] ?? null));
+      const sql = withHexLiterals({ text, values, returnsRows: false });
       const result = await send({ sql, rowsAsArray: false, nestTables: false, typeCast: true }).catch((error) => {
         // The statement in the error would hold whole messages.
         throw Object.assign(error, { sql: text });
@@ -63,12 +63,6 @@ export const DRIVERS: Record<DatabaseName, Driver> = {
     },
   },
 };
-
-/** Hexadecimal needs no escaping, which would depend on the connection's `sql_mode` and character set. */
-function mysqlLiteral(value: SqlValue): string {
-  if (value === null || typeof value === 'number') return String(value);
-  return `x'${Buffer.from(value as string).toString('hex')}'`;
-}
 
 /** Both drivers take a callback last. */
 export function sendOn(connection: Connection, method: Connection['query'] = connection.query): Send {

@@ -1,4 +1,5 @@
-import { command, type DatabaseName } from './databases';
+import { command } from '@commitbus/sql';
+import type { DatabaseName } from './databases';
 import { type Connection, DRIVERS, sendOn } from './drivers';
 import { GuardedConnection } from './GuardedConnection';
 import { finished, type Orm, type Query } from './Orm';

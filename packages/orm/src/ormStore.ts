@@ -1,23 +1,18 @@
 import { CommitbusError, hasCode, type Store, untilAborted } from '@commitbus/core';
 import {
+  command,
   type Dialect,
+  isServerReport,
   type SqlDriver,
   type SqlSession,
   sqlStore,
   storeError,
   type TransactionOptions,
 } from '@commitbus/sql';
-import { codeOf, command, isServerReport, loadDialect, mysqlInTransaction } from './databases';
+import { codeOf, loadDialect, mysqlInTransaction } from './databases';
 import { Guard, transactionEnded, unavailable } from './Guard';
 import { finished, type Orm, type Query } from './Orm';
 import { revocable } from './revocable';
-
-/** PostgreSQL would plan reads of a queue from statistics that are always stale. */
-const WALK_INDEXES = command(
-  `select ${['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']
-    .map((setting) => `set_config('${setting}', 'off', true) as ${setting}`)
-    .join(', ')}`,
-);
 
 /** ORMs treat some thrown values, such as `undefined`, as no failure. They get this in place of the user's. */
 const WORK_FAILED = 'The work of this transaction failed';
@@ -34,7 +29,8 @@ function ormDriver<Db extends object, Handle>(
   dialect: Dialect,
 ): SqlDriver<Db, Handle> {
   const unwatch = orm.watchPool?.();
-  const walkIndexes = async (query: Query): Promise<unknown> => orm.database === 'postgres' && query(WALK_INDEXES);
+  const walkIndexes = async (query: Query): Promise<unknown> =>
+    dialect.walkIndexes && query(command(dialect.walkIndexes));
   const run = <T>(options: TransactionOptions, work: Work<Db, T>): Promise<T> =>
     runTransaction(orm, dialect, options, work);
 

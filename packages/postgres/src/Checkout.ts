@@ -1,5 +1,5 @@
-import { CommitbusError, untilAborted, withDeadline } from '@commitbus/core';
-import { type Statement, storeError } from '@commitbus/sql';
+import { CommitbusError, withDeadline } from '@commitbus/core';
+import { awaitConnection, type Statement } from '@commitbus/sql';
 import type pg from 'pg';
 import { Batch, type BatchResult } from './Batch';
 import { postgresDialect } from './postgresDialect';
@@ -12,10 +12,6 @@ const preparedOn = new WeakMap<pg.ClientBase, Set<string> | undefined>();
 
 /** Something in this process, such as DISCARD ALL, has dropped them once, and so will again. */
 let statementsGetDropped = false;
-
-export function command(text: string): Statement {
-  return { text, values: [], returnsRows: false };
-}
 
 /** A kept plan is safe where there is only one plan, or where the planner is held to indexes. */
 function mayPrepare({ text, byIndex }: Statement): boolean {
@@ -45,20 +41,12 @@ export class Checkout {
     client.on('error', this.#onError);
   }
 
-  static async from(pool: pg.Pool, signal?: AbortSignal): Promise<Checkout> {
+  static from(pool: pg.Pool, signal?: AbortSignal): Promise<Checkout> {
     // The callback form attaches our error listener before the socket can be read again.
     const connecting = new Promise<Checkout>((resolve, reject) => {
       pool.connect((error, client) => (client ? resolve(new Checkout(client)) : reject(error)));
     }).then((checkout) => (preparedOn.has(checkout.client) ? checkout : checkout.#probe()));
-    try {
-      return await (signal ? untilAborted(connecting, signal) : connecting);
-    } catch (error) {
-      connecting.then(
-        (late) => late.release(),
-        () => {},
-      );
-      throw signal?.aborted ? error : storeError(error, postgresDialect);
-    }
+    return awaitConnection(connecting, postgresDialect, signal);
   }
 
   send(statements: Statement[]): Promise<BatchResult[]> {

@@ -1,8 +1,9 @@
-import { CommitbusError, describeError, settledWithin } from '@commitbus/core';
+import { CommitbusError, settledWithin } from '@commitbus/core';
 import type { QueryResult, SqlSession, Statement } from '@commitbus/sql';
+import { command, commitError, rolledBack } from '@commitbus/sql';
 import type pg from 'pg';
 import type { BatchResult } from './Batch';
-import { type Checkout, command } from './Checkout';
+import type { Checkout } from './Checkout';
 import { holdWrites } from './holdWrites';
 import { OpeningQuery } from './OpeningQuery';
 import { postgresDialect } from './postgresDialect';
@@ -59,7 +60,7 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     this.#ended = true;
     if (this.#checkout.lost) throw this.#checkout.lost;
     const results = await this.#send([...this.#closing, COMMIT]).catch((cause) => {
-      throw commitError(cause);
+      throw commitError(cause, postgresDialect);
     });
     if (results.at(-1)?.command !== 'COMMIT') throw rolledBack();
     return results;
@@ -139,20 +140,4 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
 
 function refuseRelease(): never {
   throw new CommitbusError('UNSUPPORTED', 'commitbus releases tx.db itself, when the transaction ends');
-}
-
-function rolledBack(cause?: unknown): CommitbusError {
-  const reason = cause ? describeError(cause) : 'an earlier statement in it failed';
-  return new CommitbusError('ROLLED_BACK', `The transaction was rolled back: ${reason}`, { cause });
-}
-
-function commitError(cause: unknown): CommitbusError {
-  const code = postgresDialect.classify(cause);
-  if (code === 'TRANSACTION_CONFLICT') {
-    return new CommitbusError(code, `The transaction was rolled back: ${describeError(cause)}`, { cause });
-  }
-  // Only an error report from a server that stays connected proves that nothing was committed.
-  if (code !== 'STORE_UNAVAILABLE' && 'severity' in Object(cause)) return rolledBack(cause);
-  const message = `The connection failed during COMMIT, which may or may not have happened: ${describeError(cause)}`;
-  return new CommitbusError('COMMIT_UNKNOWN', message, { cause });
 }

@@ -19,6 +19,11 @@ begin
 end
 $$`;
 
+// A queue table swings between empty and huge, so plans made from its statistics read all of it for each batch.
+export const WALK_INDEXES = `select ${['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit']
+  .map((setting) => `set_config('${setting}', 'off', true) as ${setting}`)
+  .join(', ')}`;
+
 const CODES: [RegExp, ErrorCode][] = [
   [/^28/, 'AUTH_FAILED'],
   [/^(40001|40P01|55P03|26000)$/, 'TRANSACTION_CONFLICT'],
@@ -49,6 +54,7 @@ export const postgresDialect: Dialect = {
   forUpdate: 'for update',
   forUpdateSkipLocked: 'for update skip locked',
   errorAborts: true,
+  walkIndexes: WALK_INDEXES,
   requireTransaction: raw('lock table commitbus_staged in access share mode'),
   tableExists: (table) => sql`select 1 as found from pg_class where relname = ${table} and pg_table_is_visible(oid)`,
   migrationLock: { acquire: [`select pg_advisory_xact_lock(${MIGRATION_LOCK})::text`], release: [] },

@@ -1,17 +1,15 @@
 import { CommitbusError, describeError, hasCode, untilAborted } from '@commitbus/core';
 import type { QueryResult, SqlDriver, Statement } from '@commitbus/sql';
+import { command } from '@commitbus/sql';
 import type pg from 'pg';
-import { Checkout, command, sendBatch } from './Checkout';
+import { Checkout, sendBatch } from './Checkout';
 import { Listener } from './Listener';
 import { PostgresTransaction } from './PostgresTransaction';
-import { postgresDialect } from './postgresDialect';
+import { postgresDialect, WALK_INDEXES } from './postgresDialect';
 
 const BEGIN = command('begin');
 const BEGIN_INTERNAL = command('begin isolation level read committed');
-// A queue table swings between empty and huge, so plans made from its statistics read all of it for each batch.
-const BY_INDEX =
-  command(`select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-  set_config('enable_sort', 'off', true), set_config('jit', 'off', true)`);
+const BY_INDEX = { ...command(WALK_INDEXES), returnsRows: false };
 
 export function postgresDriver(
   pool: pg.Pool,

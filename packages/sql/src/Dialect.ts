@@ -57,6 +57,8 @@ export interface Dialect {
    * run one at a time. Locks of a `family` may be unlimited in number, and the family's own lock may stand in for them.
    */
   lock?(ids: number[], family?: number): Sql;
+  /** Holds the planner to indexes for the rest of the transaction. See `Statement.byIndex`. */
+  readonly walkIndexes?: string;
   readonly rangeLocks?: RangeLocks;
   /** For databases that copy a subquery's rows: the join, left side first, by which bodies are fetched afterwards. */
   readonly lateJoin?: string;

@@ -1,4 +1,5 @@
 export type * from './Dialect';
+export * from './forDrivers';
 export { storeError } from './Session';
 export type * from './SqlDriver';
 export { SCHEMA_VERSION, schemaSql } from './schema';
