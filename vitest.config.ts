@@ -1,4 +1,5 @@
 import { existsSync, readdirSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { defineConfig } from 'vitest/config';
 
@@ -22,7 +23,9 @@ export default defineConfig({
       ]),
   },
   test: {
-    testTimeout: 60_000,
+    // Most tests wait on servers, so a few more files than cores can run at once.
+    maxWorkers: Math.min(6, availableParallelism() + 1),
+    testTimeout: 120_000,
     hookTimeout: 180_000,
     projects: [
       {

@@ -74,7 +74,7 @@ export class BusRuntime {
 
   /** Work that `close` is waiting for may still use the bus. */
   readonly assertOpen = (): void => {
-    if (this.#closing && !this.scopes.current) throw closedError();
+    if (this.#closing && !this.scopes.awaitedByClose) throw closedError();
   };
 
   readonly sideFor = (feature: string): StoreSide => {
@@ -134,7 +134,7 @@ export class BusRuntime {
         this.track(() => {
           if (!this.#halves.has(backend)) throw new CommitbusError('CLOSED', 'These half messages are closed');
           if (this.scopes.current?.transaction) this.scopes.refuseInside('A half message send()', 'use tx.publish()');
-          return sends.add(sendHalf(target, data, work, sendOptions));
+          return sends.add(this.scopes.runFreely(() => sendHalf(target, data, work, sendOptions)));
         }),
       close: async () => {
         if (!this.#halves.delete(backend)) return;
@@ -179,7 +179,7 @@ export class BusRuntime {
   async close(options: { timeout?: Duration }): Promise<void> {
     const drainMs = drainMsOf(options);
     this.#closing ??= unscoped(() => this.#close(drainMs));
-    if (!this.scopes.current) await this.#closing;
+    if (!this.scopes.awaitedByClose) await this.#closing;
   }
 
   async #close(drainMs: number): Promise<void> {

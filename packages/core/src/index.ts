@@ -25,6 +25,7 @@ export { PublishError, type PublishOutcome } from './errors/PublishError';
 export { type LocalWork, type LocalWorkOptions, localWork } from './half/localWork';
 export { type Envelope, SHARD_COUNT, stableHash } from './message/Envelope';
 export { limits } from './message/limits';
+export { duplicateId } from './producer/PublishBuffer';
 export { allOf, andThen, type MaybePromise } from './runtime/andThen';
 export { chunk, groupBy } from './runtime/collections';
 export { settledWithin, untilAborted, withDeadline } from './runtime/deadline';

@@ -52,6 +52,12 @@ test('a publish that was not awaited still commits with its transaction, or fail
     tx.publish(slow, -1);
   });
   await expect(failing).rejects.toMatchObject({ code: 'INVALID_DATA' });
+  const failedLongAgo = bus.transaction(async (tx) => {
+    tx.publish('t', Number.NaN);
+    await tx.publish('t', 3);
+    await new Promise(setImmediate);
+  });
+  await expect(failedLongAgo).rejects.toMatchObject({ code: 'INVALID_DATA' });
   expect((await bus.records.list()).map(({ body }) => String(body))).toEqual(['1']);
 });
 
@@ -212,7 +218,7 @@ test.each(['returns', 'throws'])(
   },
 );
 
-test('a batch takes redelivered messages together the first time, and one by one after that', async () => {
+test('a batch takes redelivered messages together three times, and one by one after that', async () => {
   const broker = interceptBroker(sqliteBroker(':memory:'), {
     consume: (request) => ({
       ...request,
@@ -221,14 +227,16 @@ test('a batch takes redelivered messages together the first time, and one by one
   });
   const shared = { broker, store: sqlite(':memory:'), name: 'shared' };
   const sizes = [];
-  const first = await openBus(shared);
-  const frozen = await first.subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length) && gate().opened);
-  await first.publishAll(
+  const bus = await openBus({ ...shared, topics: { t: { groups: ['g'] } } });
+  await bus.publishAll(
     't',
     Array.from({ length: 8 }, (_, data) => ({ data })),
   );
-  await eventually(() => sizes).toEqual([8]);
-  await frozen.close({ timeout: 0 });
-  await (await openBus(shared)).subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length));
-  await eventually(() => sizes).toEqual([8, ...Array(8).fill(1)]);
+  for (const turn of [1, 2, 3]) {
+    const frozen = await bus.subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length) && gate().opened);
+    await eventually(() => sizes).toEqual(Array(turn).fill(8));
+    await frozen.close({ timeout: 0 });
+  }
+  await bus.subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length));
+  await eventually(() => sizes).toEqual([8, 8, 8, ...Array(8).fill(1)]);
 });

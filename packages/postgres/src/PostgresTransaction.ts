@@ -30,8 +30,7 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     const { client } = checkout;
     const overrides = new Map<string | symbol, unknown>([
       ['query', (...args: unknown[]) => this.#userQuery(args)],
-      // BEGIN may not have been sent yet.
-      ['getTransactionStatus', () => (this.#ended ? 'I' : this.#opened ? client.getTransactionStatus() : 'T')],
+      ['getTransactionStatus', () => (this.#ended ? 'I' : this.#status())],
       ['release', refuseRelease],
       ['end', refuseRelease],
     ]);
@@ -76,9 +75,16 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     }
   }
 
+  /** The client's own status is that of its last user until BEGIN has been sent and answered. */
+  #status(): string | null {
+    const client = this.#checkout.client as pg.PoolClient & { readyForQuery: boolean };
+    this.#opened ||= this.#opening.length === 0 && client.readyForQuery;
+    return this.#opened ? client.getTransactionStatus() : 'T';
+  }
+
   #assertOpen(): void {
     if (this.#ended) throw new CommitbusError('TRANSACTION_ENDED', 'This transaction has ended');
-    if (this.#opened && this.#checkout.client.getTransactionStatus() === 'I') {
+    if (this.#status() === 'I') {
       const message = 'A COMMIT or ROLLBACK sent through tx.db ended the transaction; return or throw instead';
       throw new CommitbusError('TRANSACTION_ENDED', message);
     }
@@ -127,7 +133,6 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     this.#opening = [];
     return new Promise((resolve, reject) => {
       const settle = (error: unknown, result: unknown): void => {
-        this.#opened = !error;
         if (error) reject(error);
         else resolve(result);
       };

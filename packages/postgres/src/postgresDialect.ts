@@ -4,9 +4,11 @@ import { type Dialect, raw, sql } from '@commitbus/sql';
 const MIGRATION_LOCK = 7_165_065_861_944_075;
 
 // The server's lock table is small, so past this many keys a transaction takes the family's lock instead.
+// The COMMIT is already on its way, so a long wait must fail here, before the client gives up and tells its caller.
 const LOCK_FUNCTION = `create or replace function commitbus_lock(family bigint, ids bigint[]) returns void
-language plpgsql as $$
+language plpgsql set lock_timeout = '20s' as $$
 declare
+  began timestamptz := clock_timestamp();
   total integer := cardinality(ids) + coalesce(nullif(current_setting('commitbus.locks', true), '')::integer, 0);
 begin
   perform set_config('commitbus.locks', total::text, true);
@@ -15,6 +17,9 @@ begin
   else
     perform pg_advisory_xact_lock_shared(family);
     perform pg_advisory_xact_lock(id) from unnest(ids) as id;
+  end if;
+  if clock_timestamp() - began > '20s' then
+    raise lock_not_available using message = 'waited too long for message keys';
   end if;
 end
 $$`;

@@ -344,7 +344,7 @@ test('reads skip 500,000 deleted rows that an old snapshot keeps, and still find
   await eventually(costOfOneMessage).toBeLessThan(100);
 });
 
-// Last, as it turns prepared statements off for the process.
+// It turns prepared statements off for the tests that follow.
 test('a pool that discards prepared statements costs one retryable error', async () => {
   const pool = lentPool({ max: 1 });
   const bus = await open({ store: postgres(pool), relay: false });
@@ -364,4 +364,43 @@ test('join takes tx.db before its first query', async () => {
   await bus.transaction(joining('kept'));
   await expect(bus.transaction((tx) => joining('undone')(tx).then(() => Promise.reject('no')))).rejects.toBe('no');
   expect(await bodies(bus)).toEqual(['kept']);
+});
+
+test('messages of a key keep call order, with or without an id, through tx or join', async () => {
+  const bus = await open({ relay: false });
+  const late = await bus.transaction(async (tx) => {
+    await Promise.all([tx.publish('t', 1, { key: 'k', id: 'a' }), tx.publish('t', 2, { key: 'k' })]);
+    const joined = bus.join(tx.db);
+    await joined.publish('t', 3, { key: 'k' });
+    await tx.publish('t', 4, { key: 'k' });
+    return joined;
+  });
+  await expect(late.publish('t', 5)).rejects.toMatchObject({ code: 'TRANSACTION_ENDED' });
+  expect(await bodies(bus)).toEqual([1, 2, 3, 4]);
+});
+
+test('nothing commits by itself after a failed first query and a ROLLBACK by hand', async () => {
+  const bus = await open({ relay: false });
+  const note = randomUUID();
+  const work = bus.transaction(async ({ db }) => {
+    await db.query('select 1 / 0').catch(() => db.query('rollback'));
+    await db.query('insert into notes values ($1)', [note]);
+  });
+  await expect(work).rejects.toMatchObject({ code: 'TRANSACTION_ENDED' });
+  expect(await hasNote(note)).toBe(false);
+});
+
+test('a transaction that gives up waiting for a key never commits afterwards', async () => {
+  const bus = await open({ relay: false });
+  const [holder, note] = [await session(), randomUUID()];
+  await holder.query('begin');
+  await bus.join(holder).publish('t', 'first', { key: 'k' });
+  const waiting = bus.transaction(async (tx) => {
+    await tx.db.query('insert into notes values ($1)', [note]);
+    await tx.publish('t', 'second', { key: 'k' });
+  });
+  await expect(waiting).rejects.toMatchObject({ code: 'TRANSACTION_CONFLICT' });
+  await holder.query('commit');
+  await bus.publish('t', 'third', { key: 'k' });
+  expect([await hasNote(note), await bodies(bus)]).toEqual([false, ['first', 'third']]);
 });

@@ -1,4 +1,4 @@
-import { CommitbusError, chunk, type HeldRef, type NewMessage, quote, type StoreTransaction } from '@commitbus/core';
+import { chunk, duplicateId, type HeldRef, type NewMessage, type StoreTransaction } from '@commitbus/core';
 import type { ChainableCommander } from 'ioredis';
 import { CommandCollector } from './CommandCollector';
 import type { Keyspace } from './Keyspace';
@@ -57,8 +57,7 @@ export class Draft implements StoreTransaction<ChainableCommander> {
       for (const { envelope, hold } of chosen) {
         const name = nameOf(envelope);
         if (this.#ownHeld.has(name) || this.#stored(name) || (hold && holding.has(name))) {
-          const message = `The id ${quote(envelope.id)} is still delayed or prepared on topic '${envelope.topic}'`;
-          throw new CommitbusError('DUPLICATE_ID', message);
+          throw duplicateId(envelope.topic, envelope.id);
         }
         if (hold) holding.add(name);
       }

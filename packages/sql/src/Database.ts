@@ -1,4 +1,4 @@
-import { CommitbusError, hasCode, type StoreTransaction, stableHash } from '@commitbus/core';
+import { CommitbusError, hasCode, type StoreTransaction, type StoreWriter, stableHash } from '@commitbus/core';
 import type { Dialect } from './Dialect';
 import { Session, storeError } from './Session';
 import type { QueryResult, SqlDriver, SqlSession } from './SqlDriver';
@@ -17,6 +17,7 @@ export class Database<Db = unknown> {
   /** Keeps this bus's locks apart from those of others. */
   readonly lockFamily: number;
   readonly now: Sql;
+  readonly #writers = new Map<unknown, StoreWriter>();
   readonly #driver: SqlDriver<Db, never>;
 
   constructor(driver: SqlDriver<Db, never>, bus: string) {
@@ -51,12 +52,23 @@ export class Database<Db = unknown> {
       (driverSession) =>
         this.#withIdleTimeout(driverSession, idleTimeoutMs, async (session) => {
           const writer = new TransactionWriter(this, session, driverSession);
-          const result = await work(writer, session);
-          await writer.finish();
-          return result;
+          this.#writers.set(writer.db, writer);
+          try {
+            const result = await work(writer, session);
+            await writer.finish();
+            return result;
+          } finally {
+            writer.end();
+            this.#writers.delete(writer.db);
+          }
         }),
       { internal: false, signal },
     );
+  }
+
+  /** The writer of one of this bus's own open transactions, by its `db`. */
+  writerOf(db: unknown): StoreWriter | undefined {
+    return this.#writers.get(db);
   }
 
   async #withIdleTimeout<T>(

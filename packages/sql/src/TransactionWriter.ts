@@ -1,5 +1,13 @@
 import { randomUUID } from 'node:crypto';
-import { allOf, type Envelope, type HeldRef, type NewMessage, type StoreTransaction } from '@commitbus/core';
+import {
+  allOf,
+  CommitbusError,
+  type Envelope,
+  type HeldRef,
+  type MaybePromise,
+  type NewMessage,
+  type StoreTransaction,
+} from '@commitbus/core';
 import type { Database } from './Database';
 import { deleteThrough } from './indexes';
 import type { Session } from './Session';
@@ -20,6 +28,9 @@ export class TransactionWriter<Db> implements StoreTransaction<Db> {
   readonly #staged = new Map<string, Envelope[]>();
   readonly #writes: Promise<unknown>[] = [];
   #waiting: Envelope[] = [];
+  #checking = 0;
+  #lastTurn: Promise<unknown> | undefined;
+  #ended = false;
 
   constructor(database: Database, session: Session, driverSession: SqlSession<Db>) {
     this.db = driverSession.db;
@@ -30,22 +41,47 @@ export class TransactionWriter<Db> implements StoreTransaction<Db> {
   }
 
   async append(messages: NewMessage[]): Promise<void> {
+    this.#assertOpen();
     const passed = holdOrPass(this.#database, this.#session, messages);
-    for (const envelope of passed instanceof Promise ? await passed : passed) this.#waiting.push(envelope);
+    if (passed instanceof Promise || this.#checking > 0) await this.#waitInTurn(passed);
+    else this.#wait(passed);
     if (!this.#driverSession.beforeUse) await this.#stage();
   }
 
   async remove(ref: HeldRef): Promise<boolean> {
+    this.#assertOpen();
     return removeHeld(this.#database, this.#session, ref);
   }
 
+  end(): void {
+    this.#ended = true;
+  }
+
   async finish(): Promise<void> {
+    if (this.#checking > 0) await this.#lastTurn;
+    this.end();
     if (this.#writes.length > 0) await Promise.all(this.#writes);
     const [survivors, cleanUp] = this.#staged.size > 0 ? await this.#survivors() : [[], []];
     const queries = [...cleanUp, ...lockAndInsertIntoOutbox(this.#database, survivors.concat(this.#waiting))];
     this.#waiting = [];
     if (!this.#driverSession.atCommit) await this.#session.all(queries);
     else this.#driverSession.atCommit(queries.map((query) => compile(query, this.#database.dialect)));
+  }
+
+  #assertOpen(): void {
+    if (this.#ended) throw new CommitbusError('TRANSACTION_ENDED', 'This transaction has ended');
+  }
+
+  #wait(envelopes: Envelope[]): void {
+    for (const envelope of envelopes) this.#waiting.push(envelope);
+  }
+
+  /** A call that needs no id check must not overtake an earlier one that does. */
+  #waitInTurn(passed: MaybePromise<Envelope[]>): Promise<void> {
+    const turn = Promise.all([passed, this.#lastTurn]).then(([envelopes]) => this.#wait(envelopes));
+    this.#checking++;
+    this.#lastTurn = Promise.allSettled([turn, this.#lastTurn]).then(() => this.#checking--);
+    return turn;
   }
 
   #stage(): Promise<unknown> | undefined {

@@ -54,7 +54,7 @@ async function connect<Db, Handle>(
     records: new SqlRecords(database),
     signals: driver.signals?.(`commitbus_${identity}_${database.lockFamily}`),
     transaction: (work) => database.transaction((transaction) => work(transaction)),
-    join: (handle) => joinedWriter(database, driver.join(handle)),
+    join: (handle) => joinedWriter(database, driver, handle),
     lease: (owner, names, ttlMs) => syncLeases(database, owner, names, ttlMs),
     peek: (shards, horizonMs) => peek(database, floor, shards, horizonMs),
     busNames: () => busNames(database, Object.keys(INDEXES_BY_BUS)),

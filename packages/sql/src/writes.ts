@@ -1,14 +1,14 @@
 import { randomInt } from 'node:crypto';
 import {
   andThen,
-  CommitbusError,
+  type CommitbusError,
   chunk,
+  duplicateId,
   type Envelope,
   groupBy,
   type HeldRef,
   type MaybePromise,
   type NewMessage,
-  quote,
 } from '@commitbus/core';
 import type { Database } from './Database';
 import { deleteThrough } from './indexes';
@@ -59,7 +59,7 @@ export function holdOrPass(database: Database, session: Session, messages: NewMe
   const passed = messages.filter(({ hold }) => !hold);
   const toCheck = passed.filter(({ checkId }) => checkId);
   const checked = andThen(findHeld(database, session, toCheck, FIRST), ([duplicate]) => {
-    if (duplicate) throw duplicateId(duplicate);
+    if (duplicate) throw duplicateOf(duplicate);
     return hold(database, session, held);
   });
   return andThen(checked, () => passed.map(({ envelope }) => envelope));
@@ -102,7 +102,7 @@ function hold(database: Database, session: Session, messages: NewMessage[]): May
     );
     const duplicates = andThen(undone, () => findHeld(database, session, messages, FIRST));
     return andThen(duplicates, ([row]) => {
-      throw duplicateId(row ?? repeatedIn(messages));
+      throw duplicateOf(row ?? repeatedIn(messages));
     });
   });
 }
@@ -118,7 +118,6 @@ function repeatedIn(messages: NewMessage[]): Row {
   return { ...(byId.find((same) => same.length > 1) ?? messages)[0]?.envelope };
 }
 
-function duplicateId({ topic, id }: Row): CommitbusError {
-  const message = `The id ${quote(String(id))} is still delayed or prepared on topic '${topic}'`;
-  return new CommitbusError('DUPLICATE_ID', message);
+function duplicateOf({ topic, id }: Row): CommitbusError {
+  return duplicateId(String(topic), String(id));
 }

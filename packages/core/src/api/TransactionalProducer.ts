@@ -6,9 +6,12 @@ import type { DelayedMessages, Transaction } from './Transaction';
 /** `rollback` is final: answer it only once the local work can never commit. */
 export type Verdict = 'commit' | 'rollback' | 'unknown';
 
+/** TypeScript widens the one verdict of an async function to `string`, so that is checked when it runs. */
+type Answer = Verdict | Promise<Verdict | (string & {})>;
+
 export interface HalfMessageOptions<T> {
   /** Asked when the work answered `unknown`, threw, or its process died. */
-  check(message: Message<T>): MaybePromise<Verdict>;
+  check(message: Message<T>): Answer;
   /** The wait before the first check, doubled for each later one up to `maxBackoff`. Default: 1s. */
   backoff?: Duration;
   /** Default: 10m. */
@@ -23,7 +26,7 @@ export interface HalfMessages<Input, Output = Input> {
   /** Prepares the message, runs `work`, and settles by its verdict. If `work` throws, so does this, and `check` decides. */
   send(
     data: Input,
-    work: (message: Message<Output>) => MaybePromise<Verdict>,
+    work: (message: Message<Output>) => Answer,
     options?: MessageOptions,
   ): Promise<{ id: string; verdict: Verdict }>;
   /** Stops answering checks in this process. */

@@ -29,7 +29,7 @@ export class BrokerLink {
   readonly #ending = new Pending();
   readonly #connector: Worker;
   #closed = false;
-  #everConnected = false;
+  #running = false;
 
   constructor(broker: Broker, topology: Topology, provision: boolean, reporter: Reporter) {
     this.broker = broker;
@@ -43,6 +43,7 @@ export class BrokerLink {
   async open(waitMs: number): Promise<void> {
     if (!this.connection) this.#connector.wake();
     await settledWithin(this.#connector.idle(), waitMs);
+    this.#running = true;
     if (this.error && !hasCode(this.error, 'BROKER_UNAVAILABLE')) throw this.error;
   }
 
@@ -105,7 +106,6 @@ export class BrokerLink {
       throw error;
     }
     if (this.error) this.#reporter.recovered(`Connected to the ${this.broker.name} broker again`);
-    this.#everConnected = true;
     this.#change(connection, undefined);
   }
 
@@ -113,7 +113,7 @@ export class BrokerLink {
     for (const topic of this.topology.declaredTopics) {
       await connection.provision(topic).catch((error: CommitbusError) => {
         // Once the bus is running, one broken topic must not keep the others down.
-        if (!this.#everConnected || error.retryable) throw error;
+        if (!this.#running || error.retryable) throw error;
         this.#reporter.fault(error);
       });
     }

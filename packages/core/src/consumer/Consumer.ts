@@ -62,9 +62,8 @@ export class Consumer {
       const feed = new ParkedFeed(side, scope, settings.concurrency, (parked) =>
         dispatcher.add(Job.due(settings, parked)),
       );
-      const dueIn = (ms: number): void => feed.dueIn(ms);
       this.#feed = feed;
-      this.#strategy = new InboxStrategy({ settings, side, runner, outcomes, leases: feed.leases, dueIn }, scope);
+      this.#strategy = new InboxStrategy({ settings, side, runner, outcomes, feed }, scope);
     } else {
       this.#strategy = new StorelessStrategy({ settings, runner, outcomes, link, sender });
     }

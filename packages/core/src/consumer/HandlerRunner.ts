@@ -4,6 +4,8 @@ import type { DelayedMessages } from '../api/Transaction';
 import { closedError } from '../broker/BrokerLink';
 import { hasCode } from '../errors/CommitbusError';
 import { type Content, toMessage } from '../message/content';
+import type { Outbox } from '../producer/Outbox';
+import { PublishBuffer } from '../producer/PublishBuffer';
 import type { Destination } from '../producer/publisherOver';
 import type { Scopes } from '../producer/Scopes';
 import { untilAborted } from '../runtime/deadline';
@@ -70,21 +72,10 @@ export class HandlerRunner {
   }
 
   /** Calls a handler that has no transaction. Gives what it published, which counts only now that it has succeeded. */
-  async callDetached(attempt: Attempt, call: Call, cancel: Destination['remove']): Promise<NewMessage[]> {
-    const published: NewMessage[] = [];
-    const buffer: Destination = {
-      append: (messages) => {
-        for (const message of messages) published.push(message);
-      },
-      remove: (ref) => {
-        const index = published.findIndex(
-          ({ envelope, hold }) => hold && envelope.topic === ref.topic && envelope.id === ref.id,
-        );
-        return index < 0 ? cancel(ref) : published.splice(index, 1).length > 0;
-      },
-    };
+  async callDetached(attempt: Attempt, call: Call, outbox: Outbox | undefined): Promise<NewMessage[]> {
+    const buffer = new PublishBuffer(outbox);
     await untilAborted(this.call(attempt, call, buffer), attempt.signal);
-    return published;
+    return [...buffer.messages];
   }
 
   /** It was `close` that cut the attempt short, which is no failure of the message. */

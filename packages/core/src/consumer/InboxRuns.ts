@@ -50,7 +50,7 @@ export class InboxRuns {
     return this.#runner.attempt(async (attempt) => {
       const outcome =
         this.#finished.get(job) ??
-        (await this.#runner.callDetached(attempt, call, this.#side.outbox.remove).then<Outcome, Outcome>(
+        (await this.#runner.callDetached(attempt, call, this.#side.outbox).then<Outcome, Outcome>(
           (published) => ({ published }),
           (error) => (this.#runner.abandoned(attempt) ? Promise.reject(error) : { error }),
         ));

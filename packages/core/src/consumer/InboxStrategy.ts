@@ -2,7 +2,7 @@ import { closedError } from '../broker/BrokerLink';
 import { CommitbusError, hasCode } from '../errors/CommitbusError';
 import type { Content } from '../message/content';
 import { HEADER } from '../message/wire';
-import { LEASE_MS, type Renewer } from '../runtime/Renewer';
+import { LEASE_MS } from '../runtime/Renewer';
 import type { StoreSide } from '../StoreSide';
 import type { Failure, InboxScope, InboxStore, ParkedMessage, Parking } from '../store/InboxStore';
 import { markOnce } from '../store/marks';
@@ -10,17 +10,18 @@ import type { Call, HandlerRunner } from './HandlerRunner';
 import { type Begin, InboxRuns, type Result } from './InboxRuns';
 import type { Job } from './Job';
 import type { Outcomes } from './Outcomes';
+import type { ParkedFeed } from './ParkedFeed';
 import type { Strategy } from './processBatch';
 import type { ConsumerSettings } from './settings';
+
+const EXCUSED_REDELIVERIES = 3;
 
 export interface InboxParts {
   settings: ConsumerSettings;
   side: StoreSide;
   runner: HandlerRunner;
   outcomes: Outcomes;
-  leases: Renewer<number>;
-  /** A parked message falls due after this wait. */
-  dueIn(ms: number): void;
+  feed: ParkedFeed;
 }
 
 /** Handles each message once, by the inbox, and parks those that fail. */
@@ -56,11 +57,16 @@ export class InboxStrategy implements Strategy {
 
   async alone(job: Job): Promise<void> {
     const content = await job.read(this.#parts.settings);
-    const suspect = !job.claimed && job.parked !== undefined && job.parked.unfinished > 0;
+    const suspect = !job.claimed && job.parked !== undefined && this.#crashesBehind(job.parked) > 0;
     await this.#inTurn(suspect, async () => {
       if (!job.parked) await this.#admit(job, content);
       if (job.parked) await this.#resume(job, job.parked, content);
     });
+  }
+
+  /** A first run is no sign of guilt, and only a handler with no transaction has its first run on record. */
+  #crashesBehind({ unfinished }: ParkedMessage): number {
+    return this.#parts.settings.transactional ? unfinished : unfinished - 1;
   }
 
   #inTurn<T>(solo: boolean, work: () => Promise<T>): Promise<T> {
@@ -70,14 +76,17 @@ export class InboxStrategy implements Strategy {
     );
   }
 
-  /** One lost connection brings back a whole window. A batch may take a message's first return, once that is on record. */
+  /** One lost connection brings back a whole window. A batch may take a message's first returns, once on record. */
   async #excuseRedelivery(jobs: Job[]): Promise<boolean> {
-    const ids = new Set(jobs.flatMap((job) => (job.redelivered ? job.envelope.id : [])));
-    if (ids.size === 0) return true;
-    const mark = { group: `commitbus:redelivered:${this.#scope.group}`, topic: this.#scope.topic } as const;
-    const first = await markOnce(this.#parts.side.store, mark, [...ids], LEASE_MS, async () => {});
-    if (first) for (const job of jobs) job.redelivered = false;
-    return first;
+    const ids = [...new Set(jobs.flatMap((job) => (job.redelivered ? job.envelope.id : [])))];
+    if (ids.length === 0) return true;
+    for (let turn = 1; turn <= EXCUSED_REDELIVERIES; turn++) {
+      const mark = { group: `commitbus:redelivered:${turn}:${this.#scope.group}`, topic: this.#scope.topic } as const;
+      if (!(await markOnce(this.#parts.side.store, mark, ids, LEASE_MS, async () => {}))) continue;
+      for (const job of jobs) job.redelivered = false;
+      return true;
+    }
+    return false;
   }
 
   /** Settles a fresh message, or leaves it parked and claimed. */
@@ -96,7 +105,7 @@ export class InboxStrategy implements Strategy {
     if (job.lane === undefined && !(HEADER.receipts in job.envelope.headers)) return outcomes.settle(job, 'duplicate');
     if ((await this.#park(job, { kind: 'due' })) === undefined) return;
     outcomes.settle(job, 'kept');
-    this.#parts.dueIn(0);
+    this.#parts.feed.dueIn(0);
   }
 
   /** Gives its `seq` if it is now first in its queue, and otherwise settles it. */
@@ -122,14 +131,14 @@ export class InboxStrategy implements Strategy {
     const { outcomes, side } = this.#parts;
     outcomes.report(job, attempts, error, failure);
     outcomes.settle(job, failure.retryInMs === undefined ? 'dead' : 'kept');
-    if (failure.retryInMs !== undefined) this.#parts.dueIn(failure.retryInMs + 2);
+    if (failure.retryInMs !== undefined) this.#parts.feed.dueIn(failure.retryInMs + 2);
     if (failure.notice) side.waker.wakeAll();
   }
 
   #hold(job: Job, parked: ParkedMessage): ParkedMessage {
     job.parked = parked;
     job.claimed = true;
-    this.#parts.leases.hold(parked.seq);
+    this.#parts.feed.claimed(parked.seq);
     return parked;
   }
 
@@ -144,7 +153,7 @@ export class InboxStrategy implements Strategy {
     let parked = due;
     if (!job.claimed) {
       // The second unfinished attempt in a row ran solo, so no other message is to blame.
-      if (due.unfinished >= 2 && due.attempts >= settings.maxAttempts) {
+      if (this.#crashesBehind(due) >= 2 && due.attempts >= settings.maxAttempts) {
         const message = `The process died or froze during each of the last ${due.unfinished} attempts`;
         return fail(due, new CommitbusError('HANDLER_FAILED', message));
       }

@@ -20,12 +20,20 @@ export class ParkedFeed {
       if (room <= 0) return;
       const due = await store.inbox.due(scope, [...this.#taken], room);
       for (const parked of due) {
+        if (this.#taken.has(parked.seq)) continue;
         this.#taken.add(parked.seq);
         take(parked);
       }
-      scheduler.ran(due.length > 0);
+      // With a backlog, each job that ends brings the next read.
+      if (due.length < room) scheduler.ran(due.length > 0);
     }, reporter.fault);
     this.#unwatch = scheduler.watch({ kind: 'parked', ...scope }, this.#worker);
+  }
+
+  /** This process is running it, and must not take it again if an outage outlasts its lease. */
+  claimed(seq: number): void {
+    this.#taken.add(seq);
+    this.leases.hold(seq);
   }
 
   dueIn(ms: number): void {

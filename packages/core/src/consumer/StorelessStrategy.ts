@@ -67,7 +67,7 @@ export class StorelessStrategy implements Strategy {
     const { runner, sender, link } = this.#parts;
     return runner.attempt(async (attempt) => {
       try {
-        const published = await runner.callDetached(attempt, call, sender.remove);
+        const published = await runner.callDetached(attempt, call, undefined);
         if (published.length > 0) await sender.append(published, 'many');
         return undefined;
       } catch (error) {

@@ -3,17 +3,18 @@ import type { Duration, Message } from '../api/Message';
 import type { Verdict } from '../api/TransactionalProducer';
 import { checkFunction, checkOptions } from '../config/checks';
 import { loadStore } from '../config/loadPlugin';
-import { parseDuration, parseTimeout } from '../config/time';
+import { parseTimeout } from '../config/time';
 import { pruner } from '../consumer/pruner';
 import { storable } from '../message/fields';
 import { type Mark, markOnce, markState } from '../store/marks';
 import type { Store } from '../store/Store';
 
+/** Not an option: all who use a database share its markers, so the shortest would prune for everyone. */
+const RETENTION_MS = 30 * 86_400_000;
+
 export interface LocalWorkOptions {
   /** For one run of the work. Default: 30s. */
   timeout?: Duration;
-  /** How long each outcome is remembered. It must outlast every check. Default: 30d. */
-  retention?: Duration;
   migrate?: boolean;
 }
 
@@ -34,14 +35,13 @@ export async function localWork<Db = Untyped>(
   source: Store<Db, never> | string,
   options: LocalWorkOptions = {},
 ): Promise<LocalWork<Db>> {
-  const rules = { timeout: 'any', retention: 'any', migrate: 'boolean' } as const;
-  const { timeout = '30s', retention = '30d', migrate = true } = checkOptions('localWork', options, rules);
+  const rules = { timeout: 'any', migrate: 'boolean' } as const;
+  const { timeout = '30s', migrate = true } = checkOptions('localWork', options, rules);
   const timeoutMs = parseTimeout('timeout', timeout);
-  const retentionMs = parseDuration('retention', retention);
   const loaded = (await loadStore(source as Store)) as Store<Db>;
   const store = await loaded.open({ busName: 'commitbus.local-work', migrate });
   // An outage shows in the work and in the checks.
-  const pruning = pruner(store.inbox, retentionMs, () => {});
+  const pruning = pruner(store.inbox, RETENTION_MS, () => {});
   pruning.wakeIn(100);
 
   const markOf = (topic: string): Mark => ({ group: 'commitbus:local-work', topic });

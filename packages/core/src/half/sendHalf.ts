@@ -4,7 +4,6 @@ import type { Verdict } from '../api/TransactionalProducer';
 import { checkFunction, checkOptions } from '../config/checks';
 import { readContent, toMessage } from '../message/content';
 import { type Composer, MESSAGE_RULES } from '../producer/Composer';
-import type { MaybePromise } from '../runtime/andThen';
 import type { NewMessage } from '../store/Store';
 import { checkVerdict } from './Check';
 import type { HalfBackend } from './HalfBackend';
@@ -20,7 +19,7 @@ export interface HalfTopic {
 export async function sendHalf(
   { topic, composer, backend, signal }: HalfTopic,
   data: unknown,
-  work: (message: Message) => MaybePromise<Verdict>,
+  work: (message: Message) => unknown,
   options: MessageOptions,
 ): Promise<{ id: string; verdict: Verdict }> {
   checkFunction('The local work of a half message', work);

@@ -21,14 +21,19 @@ function invalid(topic: Topic, problem: string, cause?: unknown): CommitbusError
 }
 
 /** Refuses what JSON would silently turn into something else. */
-function refuseLossy(key: string, value: unknown): unknown {
-  const lossy =
-    typeof value === 'number'
-      ? !Number.isFinite(value)
-      : value instanceof Map || value instanceof Set || value instanceof Promise;
-  if (!lossy) return value;
-  const what = typeof value === 'number' ? value : `a ${(value as object).constructor.name}`;
-  throw new TypeError(`JSON cannot hold ${what}${key ? ` at '${key}'` : ''}`);
+function refuseLossy(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  const what = lossIn(value, this[key]);
+  if (what) throw new TypeError(`JSON cannot hold ${what}${key ? ` at '${key}'` : ''}`);
+  return value;
+}
+
+function lossIn(value: unknown, beforeToJson: unknown): string | undefined {
+  if (typeof value === 'number') return Number.isFinite(value) ? undefined : String(value);
+  if (value === null && beforeToJson instanceof Date) return 'an invalid Date';
+  if (typeof value !== 'object' || value === null || Object.keys(value).length > 0) return undefined;
+  // A Map, an ArrayBuffer or an Error keeps its content where JSON does not look.
+  const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
+  return ['Object', 'Array', 'Number', 'Boolean'].includes(kind) ? undefined : `this ${kind}`;
 }
 
 function serialize(topic: Topic, data: unknown): Encoded {

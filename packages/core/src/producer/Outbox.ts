@@ -44,6 +44,16 @@ export class Outbox implements Destination {
 
   remove: Destination['remove'] = (ref) => this.#store.transaction(async (transaction) => transaction.remove(ref));
 
+  /** Throws what `append` would, and writes nothing. */
+  async rehearse(messages: NewMessage[]): Promise<void> {
+    const rehearsal = new Error('rehearsal');
+    const undone = this.#store.transaction(async (transaction) => {
+      await transaction.append(messages);
+      throw rehearsal;
+    });
+    await undone.catch((error) => error === rehearsal || Promise.reject(error));
+  }
+
   async write<T>(work: (destination: Destination, transaction: StoreTransaction<unknown>) => Promise<T>): Promise<T> {
     const appended = new Appended();
     const result = await this.#store.transaction((transaction) => work(appended.through(transaction), transaction));

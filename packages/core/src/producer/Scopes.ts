@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { DelayedMessages } from '../api/Transaction';
 import { CommitbusError } from '../errors/CommitbusError';
 import type { MaybePromise } from '../runtime/andThen';
-import { Pending } from '../runtime/Pending';
+import { Calls } from './Calls';
 import type { Composer } from './Composer';
 import { type Destination, publisherOver } from './publisherOver';
 
@@ -17,7 +17,8 @@ export interface ScopeRequest {
 }
 
 interface Scope {
-  request: ScopeRequest;
+  /** Absent for work that has no `tx`, and may use the bus freely. */
+  request: ScopeRequest | undefined;
   bus: Scopes;
   open: boolean;
   outer: Scope | undefined;
@@ -27,7 +28,7 @@ interface Scope {
 const storage = new AsyncLocalStorage<Scope | undefined>();
 
 function isOpen({ open, request }: Scope): boolean {
-  return open && !request.signal?.aborted;
+  return open && !request?.signal?.aborted;
 }
 
 /** Runs the work as if no transaction or handler had called it. */
@@ -43,10 +44,14 @@ export class Scopes {
     this.#composer = composer;
   }
 
+  /** The innermost transaction or handler that made this call. */
   get current(): ScopeRequest | undefined {
-    let scope = storage.getStore();
-    while (scope && !(scope.bus === this && isOpen(scope))) scope = scope.outer;
-    return scope?.request;
+    return this.#find(({ request }) => request !== undefined)?.request;
+  }
+
+  /** The call comes from work that `close` waits for. */
+  get awaitedByClose(): boolean {
+    return this.#find(() => true) !== undefined;
   }
 
   refuseInside(call: string, remedy: string): void {
@@ -55,11 +60,10 @@ export class Scopes {
     throw new CommitbusError('ESCAPES_TRANSACTION', message);
   }
 
-  /** Also waits for calls on `tx` that the work left running, and fails if one of them does. */
+  /** Also waits for calls on `tx` that the work left running, and fails if one went wrong unseen. */
   async run<T>(request: ScopeRequest, work: (tx: DelayedMessages) => MaybePromise<T>): Promise<T> {
-    const outer = storage.getStore();
-    const scope: Scope = { request, bus: this, open: true, outer: outer?.open ? outer : undefined };
-    const calls = new Pending();
+    const scope = this.#open(request);
+    const calls = new Calls();
     const tx = publisherOver(this.#composer, request.destination, (method, call) => {
       if (isOpen(scope)) return calls.add((async () => call())());
       const message = `tx.${method}() was called after its transaction or handler had ended`;
@@ -67,10 +71,28 @@ export class Scopes {
     });
     try {
       const result = await storage.run(scope, work, Object.assign(tx, request.transaction));
-      if (calls.size > 0) await calls.all();
+      if (!calls.quiet) await calls.finish();
       return result;
     } finally {
       scope.open = false;
     }
+  }
+
+  runFreely<T>(work: () => Promise<T>): Promise<T> {
+    const scope = this.#open(undefined);
+    return storage.run(scope, work).finally(() => {
+      scope.open = false;
+    });
+  }
+
+  #open(request: ScopeRequest | undefined): Scope {
+    const outer = storage.getStore();
+    return { request, bus: this, open: true, outer: outer?.open ? outer : undefined };
+  }
+
+  #find(matches: (scope: Scope) => boolean): Scope | undefined {
+    let scope = storage.getStore();
+    while (scope && !(scope.bus === this && isOpen(scope) && matches(scope))) scope = scope.outer;
+    return scope;
   }
 }
