@@ -3,11 +3,12 @@ import { parseArgs } from 'node:util';
 import { type Comparison, compare, type Result } from './comparison';
 import { markdownTable, svgChart } from './report';
 import { Servers } from './Servers';
+import { delays } from './suites/delays';
 import { limits } from './suites/limits';
 import { targets } from './suites/targets';
 import { wide } from './suites/wide';
 
-const SUITES: Record<string, Comparison[]> = { targets, wide, limits };
+const SUITES: Record<string, Comparison[]> = { targets, wide, limits, delays };
 
 const { values: flags } = parseArgs({
   options: {

@@ -240,3 +240,23 @@ test('a batch takes redelivered messages together three times, and one by one af
   await bus.subscribeBatch('t', { group: 'g' }, ({ length }) => sizes.push(length));
   await eventually(() => sizes).toEqual([8, 8, 8, ...Array(8).fill(1)]);
 });
+
+test('duplicates and a blocked key are taken out of a batch in one step, and the rest stays whole', async () => {
+  const bus = await openBus();
+  const calls = [];
+  await bus.subscribeBatch('t', { group: 'g', ordered: true }, (messages) => {
+    if (messages.some(({ id }) => id === 'poison')) throw new PermanentError('no');
+    calls.push(messages.map(({ id }) => id).join(''));
+  });
+  const publish = (ids) =>
+    bus.publishAll(
+      't',
+      ids.map((id) => ({ id, data: 1, key: id.length > 1 ? 'blocked' : 'free' })),
+    );
+  await publish(['poison', 'a', 'b']);
+  await eventually(async () => [await bus.records.count({ state: 'dead' }), calls.join('')]).toEqual([1, 'ab']);
+  calls.length = 0;
+  await publish(['c', 'a', 'd', 'behind', 'b', 'e', 'poison', 'f']);
+  await eventually(() => calls).toEqual(['cdef']);
+  expect((await bus.status()).blockedKeys).toMatchObject([{ key: 'blocked', depth: 2 }]);
+});

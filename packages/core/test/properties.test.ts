@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { sendInKeyOrder } from '../src/broker/sendInKeyOrder';
 import { Dispatcher } from '../src/consumer/Dispatcher';
-import { processBatch } from '../src/consumer/processBatch';
+import { halve, processBatch } from '../src/consumer/processBatch';
 import { consumerSettings, typeFilter } from '../src/consumer/settings';
 import { pack, toWire, unpack, userHeaders } from '../src/message/wire';
 
@@ -130,6 +130,7 @@ test('through any batching, splitting and waiting, each job is handled once, in 
       let [running, mostRunning] = [0, 0];
       const strategy = {
         together: async (part) => part.every(({ failures }) => failures === 0) && handled.push(...part) > 0,
+        split: halve,
         async alone(one) {
           if (one.failures-- > 0) throw new Error('away');
           one.failures = 0;

@@ -19,27 +19,27 @@ import { DataSource, EntitySchema } from 'typeorm';
 
 export const POOL_SIZE = 4;
 
-const createPool = (database, url) =>
+const createPool = (database, url, size) =>
   database === 'postgres'
-    ? new pg.Pool({ connectionString: url, max: POOL_SIZE })
-    : mysql.createPool({ uri: url, connectionLimit: POOL_SIZE });
+    ? new pg.Pool({ connectionString: url, max: size })
+    : mysql.createPool({ uri: url, connectionLimit: size });
 
 /**
  * Each ORM as its users set it up. `insert` builds a statement, which runs when the function that it gives is called;
  * `transact` opens the ORM's own transaction, and `nest` a nested one.
  */
 export const ORMS = {
-  async prisma(database, url) {
+  async prisma(database, url, size = POOL_SIZE) {
     const { PrismaClient } = await import(join(import.meta.dirname, 'generated', database, 'client.ts'));
     const adapter =
       database === 'postgres'
-        ? new PrismaPg({ connectionString: url, max: POOL_SIZE })
-        : new PrismaMariaDb(`${url}?connectionLimit=${POOL_SIZE}&acquireTimeout=3000`);
+        ? new PrismaPg({ connectionString: url, max: size })
+        : new PrismaMariaDb(`${url}?connectionLimit=${size}&acquireTimeout=3000`);
     // Far below the default, so that every test would meet the expiry if the store left it in force.
     const client = new PrismaClient({ adapter, transactionOptions: { timeout: 1 } });
     return {
       client,
-      store: prisma(client, database === 'mysql' ? { connections: POOL_SIZE } : {}),
+      store: prisma(client, database === 'mysql' ? { connections: size } : {}),
       insert: (db, note) => lazy(db.note.create({ data: { note } })),
       raw: (db, text) => (text.startsWith('select') ? db.$queryRawUnsafe(text) : db.$executeRawUnsafe(text)),
       transact: (work) => client.$transaction(work, { timeout: 60_000, maxWait: 60_000 }),
@@ -48,8 +48,8 @@ export const ORMS = {
     };
   },
 
-  async drizzle(database, url) {
-    const pool = createPool(database, url);
+  async drizzle(database, url, size = POOL_SIZE) {
+    const pool = createPool(database, url, size);
     const [client, notes] =
       database === 'postgres'
         ? [drizzlePg(pool), pgTable('notes', { note: text() })]
@@ -65,8 +65,8 @@ export const ORMS = {
     };
   },
 
-  async kysely(database, url) {
-    const pool = createPool(database, url);
+  async kysely(database, url, size = POOL_SIZE) {
+    const pool = createPool(database, url, size);
     const dialect = database === 'postgres' ? new PostgresDialect({ pool }) : new MysqlDialect({ pool });
     // The plugin renames the columns of every result, which must not reach the store's own.
     const client = new Kysely({ dialect, plugins: [new CamelCasePlugin()] });
@@ -88,9 +88,9 @@ export const ORMS = {
     };
   },
 
-  async typeorm(database, url) {
+  async typeorm(database, url, size = POOL_SIZE) {
     const Note = new EntitySchema({ name: 'notes', columns: { note: { type: 'varchar', primary: true } } });
-    const client = await new DataSource({ type: database, url, poolSize: POOL_SIZE, entities: [Note] }).initialize();
+    const client = await new DataSource({ type: database, url, poolSize: size, entities: [Note] }).initialize();
     return {
       client,
       store: typeorm(client),
@@ -105,11 +105,11 @@ export const ORMS = {
     };
   },
 
-  async knex(database, url) {
+  async knex(database, url, size = POOL_SIZE) {
     const client = createKnex({
       client: database === 'postgres' ? 'pg' : 'mysql2',
       connection: url,
-      pool: { min: 0, max: POOL_SIZE },
+      pool: { min: 0, max: size },
       log: { warn() {} },
     });
     return {

@@ -11,6 +11,7 @@ import {
   type ParkedMessage,
   type Parking,
   type ParkResult,
+  type Standing,
   untilAborted,
 } from '@commitbus/core';
 import type { ChainableCommander } from 'ioredis';
@@ -50,6 +51,11 @@ export class RedisInbox implements InboxStore<ChainableCommander> {
   async handle(scope: InboxScope, envelopes: Envelope[], { signal }: HandlerLimits, work: Work): Promise<boolean> {
     if (new Set(envelopes.map(({ id }) => id)).size < envelopes.length) return false;
     return this.#runLocked(scope, envelopes, undefined, signal, work);
+  }
+
+  async inspect(scope: InboxScope, envelopes: Envelope[]): Promise<Standing[]> {
+    const reply = await this.#keyspace.call('inspect', { ...scope, envelopes: envelopes.map(withoutContent) });
+    return (reply as Reply[]).map((standing) => String(standing) as Standing);
   }
 
   finish(scope: InboxScope, { envelope, seq }: ParkedMessage, { signal }: HandlerLimits, work: Work): Promise<boolean> {

@@ -10,6 +10,7 @@ import {
   type ParkedMessage,
   type Parking,
   type ParkResult,
+  type Standing,
   stableHash,
 } from '@commitbus/core';
 import { type Database, MAX_CONFLICTS } from './Database';
@@ -23,6 +24,7 @@ import {
   MESSAGE_COLUMNS,
   messageValues,
   optionalNumber,
+  type Row,
   seqsOf,
   toEnvelope,
 } from './rows';
@@ -57,6 +59,29 @@ export class SqlInbox<Db> implements InboxStore<Db> {
       ]);
       return parked?.rows.length === 0 && marked?.count === envelopes.length;
     });
+  }
+
+  async inspect(scope: InboxScope, envelopes: Envelope[]): Promise<Standing[]> {
+    const { bus, dialect } = this.#database;
+    const rowsOf = async (query: Sql): Promise<Row[]> => (await this.#database.query(query)).rows;
+    const queues = envelopes.map((envelope) => (scope.ordered ? this.#queueOf(scope, envelope) : undefined));
+    const keyed = queues.filter((queue) => queue !== undefined);
+    const [marks, parked] = await Promise.all([
+      rowsOf(sql`select id, finished_at from ${through(dialect, 'inbox', 'primary')}
+        where ${dialect.oneOf(
+          'id',
+          envelopes.map(({ id }) => id),
+        )}
+        and bus = ${bus} and topic = ${scope.topic} and grp = ${scope.group}`),
+      keyed.length > 0
+        ? rowsOf(sql`select distinct queue from commitbus_parked where ${dialect.oneOf('queue', keyed)}`)
+        : [],
+    ]);
+    const known = new Map(
+      marks.map(({ id, finished_at }) => [String(id), finished_at === null ? 'held' : 'finished'] as const),
+    );
+    const blocked = new Set<unknown>(parked.map(({ queue }) => Number(queue)));
+    return envelopes.map(({ id }, index) => known.get(id) ?? (blocked.has(queues[index]) ? 'held' : 'free'));
   }
 
   finish(scope: InboxScope, message: ParkedMessage, limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean> {

@@ -1,5 +1,6 @@
 import type { Untyped } from '@commitbus/core';
 import type { Database } from '../databases/Database';
+import type { OrmName } from '../databases/orms';
 
 export interface Order {
   id: string;
@@ -18,6 +19,7 @@ export interface Variant {
   /** How many keys the orders are spread over, for an ordered group. */
   keys?: number;
   topics?: number;
+  orm?: OrmName;
   /** Fixed, for a run on tables that were filled beforehand. */
   busName?: string;
 }

@@ -1,4 +1,6 @@
 import type { Comparison } from '../comparison';
+import type { Parts } from '../contenders/Contender';
+import { generateClients, ORM_NAMES } from '../databases/orms';
 import { inPublisher } from '../workloads/publishing';
 import { publishRate, shopRate } from './measures';
 
@@ -41,6 +43,14 @@ export const wide: Comparison[] = [
     ours: (parts) => inPublisher((child) => child.call('startUp', parts, true)),
     baseline: (parts) => inPublisher((child) => child.call('startUp', parts, false)),
   },
+  ...ORM_NAMES.map((orm) => ({
+    name: `Through ${orm}, against pg`,
+    ours: async (parts: Parts) => {
+      if (orm === 'prisma') await generateClients();
+      return shopRate('commitbus', { orm }, 1500)(parts);
+    },
+    baseline: plain,
+  })),
   againstUnsafe('Redis', { store: 'redis' }),
   againstUnsafe('SQLite', { store: 'sqlite' }, 250, 1500),
 ];

@@ -4,7 +4,7 @@ import { type Bus, type BusOptions, createBus, type Store } from '@commitbus/cor
 import { serve } from '../Child';
 import type { Parts } from '../contenders/Contender';
 import { openRawBroker } from '../raw';
-import { inParallel, newName, peakMegabytes, perSecond } from './common';
+import { clockMs, inParallel, newName, peakMegabytes, perSecond } from './common';
 
 const DATA = { padding: 'x'.repeat(236) };
 const BATCH = 250;
@@ -83,6 +83,26 @@ const methods = {
     await sleep(IDLE_MS);
     const { user, system } = process.cpuUsage(before);
     return { cpu: (user + system) / IDLE_MS / 10, queries: queries / (IDLE_MS / 1000) };
+  },
+
+  /** How late each of 200 delayed messages is, on an otherwise idle bus. Throws if one is early. */
+  async lateness(parts: Parts, delays: 'store' | 'broker'): Promise<number[]> {
+    const topic = newName();
+    const bus = await createBus({ broker: parts.brokerUrl, store: delays === 'store' ? parts.storeUrl : undefined });
+    const late: number[] = [];
+    await bus.subscribe<number>(topic, { group: 'stock' }, ({ data: dueAt }) => late.push(clockMs() - dueAt));
+    const send = async (count: number): Promise<number[]> => {
+      for (let number = 0; number < count; number++) {
+        const delay = 3000 - ((number * 397) % 2900);
+        await bus.publish(topic, clockMs() + delay, { delay });
+        await sleep(20);
+      }
+      while (late.length < count) await sleep(20);
+      return late.splice(0);
+    };
+    const [warmUp, measured] = [await send(20), await send(200)];
+    if (Math.min(...warmUp, ...measured) < 0) throw new Error('A message was early');
+    return measured;
   },
 
   /** Milliseconds to load the packages, connect, and have one message safe. */

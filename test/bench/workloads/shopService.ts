@@ -4,6 +4,7 @@ import { serve } from '../Child';
 import { type ContenderName, contenders } from '../contenders';
 import type { Order, Service, Setting } from '../contenders/Contender';
 import { openDatabase } from '../databases';
+import { orm } from '../databases/orms';
 import { clockMs, inParallel, peakMegabytes } from './common';
 
 const WRITERS = 16;
@@ -14,7 +15,8 @@ let latencies: number[] = [];
 let reserved = (): void => {};
 
 async function service(setting: Setting, table: string, written: (orders: Order[]) => void): Promise<Service> {
-  const database = await openDatabase(setting.storeUrl);
+  const driver = await openDatabase(setting.storeUrl);
+  const database = setting.orm ? await orm(setting.orm, setting.storeUrl, driver) : driver;
   return {
     ...setting,
     database,

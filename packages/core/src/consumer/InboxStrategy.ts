@@ -2,16 +2,17 @@ import { closedError } from '../broker/BrokerLink';
 import { CommitbusError, hasCode } from '../errors/CommitbusError';
 import type { Content } from '../message/content';
 import { HEADER } from '../message/wire';
+import { groupBy } from '../runtime/collections';
 import { LEASE_MS } from '../runtime/Renewer';
 import type { StoreSide } from '../StoreSide';
-import type { Failure, InboxScope, InboxStore, ParkedMessage, Parking } from '../store/InboxStore';
+import type { Failure, InboxScope, InboxStore, ParkedMessage, Parking, Standing } from '../store/InboxStore';
 import { markOnce } from '../store/marks';
 import type { Call, HandlerRunner } from './HandlerRunner';
 import { type Begin, InboxRuns, type Result } from './InboxRuns';
 import type { Job } from './Job';
 import type { Outcomes } from './Outcomes';
 import type { ParkedFeed } from './ParkedFeed';
-import type { Strategy } from './processBatch';
+import { halve, type Strategy } from './processBatch';
 import type { ConsumerSettings } from './settings';
 
 const EXCUSED_REDELIVERIES = 3;
@@ -53,6 +54,22 @@ export class InboxStrategy implements Strategy {
     if ('error' in result || !result.ran) return false;
     for (const job of jobs) outcomes.settle(job, 'handled');
     return true;
+  }
+
+  /** After a crash most of a batch can be duplicates, which one read finds faster than halving would. */
+  async split(jobs: Job[]): Promise<Job[][]> {
+    const { settings, outcomes } = this.#parts;
+    // Reading a job settles its id.
+    if (settings.idempotencyKey) await Promise.all(jobs.map((job) => job.read(settings)));
+    const standings = await this.#inbox.inspect(
+      this.#scope,
+      jobs.map(({ envelope }) => envelope),
+    );
+    const sorted = groupBy(jobs.entries(), ([index, job]) => (job.parked ? 'held' : standings[index]));
+    const having = (standing: Standing): Job[] => sorted.get(standing)?.map(([, job]) => job) ?? [];
+    if (having('free').length === jobs.length) return halve(jobs);
+    for (const job of having('finished')) outcomes.settle(job, 'duplicate');
+    return [...having('held').map((job) => [job]), having('free')];
   }
 
   async alone(job: Job): Promise<void> {

@@ -7,7 +7,7 @@ import type { Failure } from '../store/InboxStore';
 import type { Call, HandlerRunner } from './HandlerRunner';
 import type { Job } from './Job';
 import type { Outcomes } from './Outcomes';
-import type { Strategy } from './processBatch';
+import { halve, type Strategy } from './processBatch';
 import type { ConsumerSettings } from './settings';
 
 /** Keeps dead letters on a broker that would drop them while their topic has no group. */
@@ -39,6 +39,8 @@ export class StorelessStrategy implements Strategy {
     for (const job of jobs) outcomes.settle(job, 'handled');
     return true;
   }
+
+  split = halve;
 
   async alone(job: Job): Promise<void> {
     const { settings, outcomes } = this.#parts;

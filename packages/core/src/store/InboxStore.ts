@@ -43,6 +43,9 @@ export type ParkResult =
   /** The id is on record already, and nothing changed. `settled` means done, discarded or dead. */
   | { state: 'known'; settled: boolean };
 
+/** `finished` is done or discarded. `held` is parked, or in an ordered lane that has a parked message. */
+export type Standing = 'free' | 'finished' | 'held';
+
 export type InboxWork<Db> = (transaction: StoreTransaction<Db>) => Promise<void>;
 
 /**
@@ -56,7 +59,9 @@ export interface InboxStore<Db = unknown> {
    * Rejects with `STORE_UNAVAILABLE` whenever the connection was lost, whatever `work` threw.
    */
   handle(scope: InboxScope, envelopes: Envelope[], limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean>;
-  /** The same for a parked message, which it unparks. Gives false if that has finished already. */
+  /** Says, for each message, what would keep `handle` from taking it. It changes nothing, and waits for no lock. */
+  inspect(scope: InboxScope, envelopes: Envelope[]): Promise<Standing[]>;
+  /** As `handle`, for a parked message, which it unparks. Gives false if that has finished already. */
   finish(scope: InboxScope, message: ParkedMessage, limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean>;
   /** Puts the id on record and keeps the message, atomically. `claimed` counts as its first claim. */
   park(scope: InboxScope, envelope: Envelope, parking: Parking): Promise<ParkResult>;

@@ -48,14 +48,23 @@ local function loadUnlessDead(seq)
   return m and not m.dead and m or nil
 end
 
+local function standingOf(a, envelope)
+  if isFinished(a, envelope.id) then return 'finished' end
+  return (findParked(a, envelope.id) or hasParked(queueOf(a, envelope))) and 'held' or 'free'
+end
+
+function operations.inspect(a)
+  local standings = {}
+  for index, envelope in ipairs(a.envelopes) do standings[index] = standingOf(a, envelope) end
+  return standings
+end
+
 function operations.lock(a)
   if a.seq then
     if not loadUnlessDead(a.seq) then return 'refused' end
   else
     for _, envelope in ipairs(a.envelopes) do
-      if isFinished(a, envelope.id) or findParked(a, envelope.id) or hasParked(queueOf(a, envelope)) then
-        return 'refused'
-      end
+      if standingOf(a, envelope) ~= 'free' then return 'refused' end
     end
   end
   local names = locksOf(a)
