@@ -1,11 +1,17 @@
 import { spawnSync } from 'node:child_process';
+import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 
 const { values, positionals } = parseArgs({
   options: { servers: { type: 'boolean' }, 'full-matrix': { type: 'boolean' } },
   allowPositionals: true,
 });
-const env = { ...process.env, ...(values['full-matrix'] && { COMMITBUS_FULL_MATRIX: '1' }) };
+const env = {
+  ...process.env,
+  // The many child processes that tests start load the built packages.
+  TSX_TSCONFIG_PATH: resolve('tsconfig.built.json'),
+  ...(values['full-matrix'] && { COMMITBUS_FULL_MATRIX: '1' }),
+};
 
 function vitest(...args: string[]): number {
   return spawnSync('vitest', args, { stdio: 'inherit', env, shell: process.platform === 'win32' }).status ?? 1;
