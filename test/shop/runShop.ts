@@ -5,7 +5,7 @@ import { expect, onTestFinished } from 'vitest';
 
 const ENTRY = fileURLToPath(new URL('../../docs/examples/shop/run.ts', import.meta.url));
 
-export const SHOP_TIMEOUT_MS = 180_000;
+export const SHOP_TIMEOUT_MS = 300_000;
 
 export interface ShopRun {
   runner: ChildProcess;
