@@ -25,8 +25,7 @@ export class Directory {
       advised = true;
     });
     // A receipt would hold the listing back, where a limit on pending messages could cut it short.
-    const listing = { destination: `${ADVISORY}.Queue`, 'activemq.prefetchSize': 2 ** 30 };
-    this.#link.subscribe(listing, (frame) => this.#note(frame), { confirm: false });
+    this.#link.watch(`${ADVISORY}.Queue`, (frame) => this.#note(frame), { confirm: false });
     await Promise.all([probe.ready, this.#catchUp()]);
     void probe.close();
     if (advised) return;

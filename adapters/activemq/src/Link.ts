@@ -7,6 +7,9 @@ import { type Client, type Frame, stompitClient, whole } from './stompitClient';
 
 export const CLOSE_MS = 1500;
 
+/** An advisory must never wait for an ack. */
+const WATCH_PREFETCH = 2 ** 30;
+
 export interface Subscription {
   /** Rejects if the broker refused it. */
   ready: Promise<void>;
@@ -90,6 +93,22 @@ export class Link {
         if (this.#listeners.delete(id)) await this.request('UNSUBSCRIBE', { id }).catch(() => {});
       },
     };
+  }
+
+  /**
+   * For advisories. The broker takes its own automatic acks for signs of life, and so would never drop a dead client
+   * while they keep coming. These are acked from here instead.
+   */
+  watch(destination: string, listener: (frame: Frame) => void, options = { confirm: true }): Subscription {
+    const acking = (frame: Frame): void => {
+      this.write('ACK', { id: frame.headers.ack });
+      listener(frame);
+    };
+    return this.subscribe(
+      { destination, ack: 'client-individual', 'activemq.prefetchSize': WATCH_PREFETCH },
+      acking,
+      options,
+    );
   }
 
   /** Subscribes, makes the requests of `provoke` without waiting, and gives the frames up to the last. */

@@ -37,7 +37,7 @@ export class Member {
     const lanes = [...this.#lanes, this.#rest];
     const starting = lanes.map((lane) => lane.start());
     const destination = `/topic/ActiveMQ.Advisory.Consumer.Queue.${this.queue}`;
-    this.#census = this.#link.subscribe({ destination }, ({ headers }) => {
+    this.#census = this.#link.watch(destination, ({ headers }) => {
       const members = Math.round(Number(headers.consumerCount) / lanes.length) || 1;
       this.#share = Math.ceil(LANES.length / members);
       this.#balance();

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { type Service, type ServiceOptions, startService } from '../../../test/services';
+import { type Service, type ServiceOptions, startFaultProxy, startService } from '../../../test/services';
 import { eventually } from '../../../test/support/buses';
 import { codes, connect, join, message, newTopic, numbers, ordered, plain } from './support';
 
@@ -158,4 +158,17 @@ describe('a broker that would confirm a message and mishandle it', () => {
     const connection = await connect(await urlWith({ useVirtualTopics: false }));
     await expect(connection.provision(newTopic(), [plain])).rejects.toThrow(/virtual topics on/);
   });
+});
+
+test('a silent member loses its messages even while advisories keep flowing to it', async () => {
+  const proxy = await startFaultProxy(server);
+  onTestFinished(() => proxy.close());
+  const [topic, admin] = [newTopic(), await connect(server.url)];
+  const silent = await join(await connect(proxy.url), topic, plain, false);
+  await admin.send([message(topic, 'held')]);
+  await silent.has(['held']);
+  proxy.blackhole();
+  const heir = await join(admin, topic);
+  const whileQueuesAppear = () => admin.provision(newTopic(), [plain]).then(() => heir.bodies);
+  await expect.poll(whileQueuesAppear, { timeout: 60_000, interval: 500 }).toEqual(['held']);
 });
