@@ -48,7 +48,10 @@ async function start(
       nextMessagesBatchSize: 100,
       nextMessagesPollingIntervalInMs: 10,
     };
-    peer.initializePollingMessageListener({ ...common, settings: { ...settings, ...polling } }, handler, logger);
+    peer.initializePollingMessageListener({ ...common, settings: { ...settings, ...polling } }, handler, logger, {
+      // The default starts with a hundred batches of one.
+      batchSizeStrategy: async () => polling.nextMessagesBatchSize,
+    });
   }
   return peer.initializeMessageStorage({ outboxOrInbox, settings }, logger);
 }
