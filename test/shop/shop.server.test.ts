@@ -10,19 +10,15 @@ const PAIRS = [
   ['rabbitmq', 'mysql'],
 ] as const;
 
-test.each(PAIRS)(
-  'balances its books on %s and %s',
-  { timeout: 3 * SHOP_TIMEOUT_MS },
-  async (...names) => {
-    const urls = [];
-    for (const name of names) {
-      const service = await startService(name);
-      onTestFinished(() => service.dispose());
-      urls.push(service.url);
-    }
-    const env = { BROKER_URL: urls[0], STORE_URL: urls[1] };
-    await expectBalanced(runShop(env));
-    // Once is enough to show that it copes with what an earlier run left.
-    if (names[1] === 'mysql') await expectBalanced(runShop(env));
-  },
-);
+test.each(PAIRS)('balances its books on %s and %s', { timeout: 3 * SHOP_TIMEOUT_MS }, async (...names) => {
+  const urls = [];
+  for (const name of names) {
+    const service = await startService(name);
+    onTestFinished(() => service.dispose());
+    urls.push(service.url);
+  }
+  const env = { BROKER_URL: urls[0], STORE_URL: urls[1] };
+  await expectBalanced(runShop(env));
+  // Once is enough to show that it copes with what an earlier run left.
+  if (names[1] === 'mysql') await expectBalanced(runShop(env));
+});

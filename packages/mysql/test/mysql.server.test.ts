@@ -268,3 +268,21 @@ test('a wrong password is AUTH_FAILED and not shown, and bad settings are named'
   const connection = await session();
   expect(() => mysql(connection)).toThrow(/single connection/);
 });
+
+test('erasing a bus does not wait for a handler of the bus next to it', async () => {
+  const stem = randomUUID();
+  const [erased, neighbour] = [await open({ name: `${stem}-a` }), await open({ name: `${stem}-b` })];
+  const [started, finish] = [gate(), gate()];
+  await erased.subscribe('t', { group: 'g' }, () => {});
+  await neighbour.subscribe('t', { group: 'g', timeout: '5m' }, () => started.open() ?? finish.opened);
+  await erased.publishAll(
+    't',
+    range(600).map((n) => ({ data: n, id: `m${n}`, delay: n % 2 ? '1h' : undefined })),
+  );
+  await neighbour.publish('t', 1, { id: 'm0' });
+  await Promise.all([started.opened, eventually(() => erased.records.count({ state: 'done' })).toBe(300)]);
+  const store = await mysql(server.url).open({ busName: `${stem}-a`, migrate: true });
+  await store.erase().finally(() => store.close());
+  expect(await erased.records.count()).toBe(0);
+  finish.open();
+});

@@ -1,6 +1,5 @@
 import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
 import pg from 'pg';
-import { holdWrites } from './holdWrites';
 
 /** The part of pg's connection that a `Submittable` writes to. */
 export interface Wire {
@@ -78,7 +77,7 @@ export class Batch extends pg.Query {
 
   override submit = (connection: pg.Connection): void => {
     const wire = connection as unknown as Wire;
-    holdWrites(wire.stream);
+    wire.stream.cork();
     for (const statement of this.#statements) {
       const name = this.#prepared && this.#mayPrepare(statement) ? nameOf(statement) : undefined;
       if (!name || !(this.#prepared?.has(name) || this.#parsed.includes(name))) {
@@ -94,6 +93,7 @@ export class Batch extends pg.Query {
       wire.execute({});
     }
     wire.sync();
+    wire.stream.uncork();
   };
 
   handleRowDescription({ fields }: { fields: Field[] }): void {

@@ -1,6 +1,5 @@
 import pg from 'pg';
 import type { Wire } from './Batch';
-import { holdWrites } from './holdWrites';
 
 interface QueryInternals {
   submit(connection: pg.Connection): Error | null;
@@ -23,11 +22,13 @@ export class OpeningQuery extends Query {
 
   override submit(connection: pg.Connection): Error | null {
     const wire = connection as unknown as Wire;
-    holdWrites(wire.stream);
+    wire.stream.cork();
     wire.parse({ text: 'begin' });
     wire.bind({});
     wire.execute({});
-    return super.submit(connection);
+    const error = super.submit(connection);
+    wire.stream.uncork();
+    return error;
   }
 
   override handleCommandComplete(message: unknown, connection: unknown): void {

@@ -4,7 +4,6 @@ import { command, commitError, rolledBack } from '@commitbus/sql';
 import type pg from 'pg';
 import type { BatchResult } from './Batch';
 import type { Checkout } from './Checkout';
-import { holdWrites } from './holdWrites';
 import { OpeningQuery } from './OpeningQuery';
 import { postgresDialect } from './postgresDialect';
 
@@ -125,7 +124,6 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     if (this.#opening.length > 0 && OpeningQuery.fits(args)) return this.#openWith(args);
     // Had BEGIN failed, what follows would commit by itself.
     if (this.#opening.length > 0) this.#send([]).catch((error) => this.#checkout.destroy(error));
-    holdWrites(client.connection.stream);
     return Reflect.apply(client.query, client, args);
   }
 

@@ -1,7 +1,7 @@
 import type { MaybePromise, Store, StoreConnection, StoreContext } from '@commitbus/core';
 import { Database } from './Database';
 import { ensureSchema } from './ensureSchema';
-import { deleteThrough } from './indexes';
+import { erase } from './erase';
 import { busNames, diagnose } from './inspect';
 import { joinedWriter } from './joinedWriter';
 import { OutboxFloor } from './OutboxFloor';
@@ -9,15 +9,12 @@ import { peek } from './peek';
 import type { SqlDriver } from './SqlDriver';
 import { SqlInbox } from './SqlInbox';
 import { SqlRecords } from './SqlRecords';
-import { sql } from './sql';
 import { sqlHeld } from './sqlHeld';
 import { sqlOutbox } from './sqlOutbox';
 import { syncLeases } from './syncLeases';
 
 /** Left to the relay, the leases and the user's own queries. */
 const RESERVED_CONNECTIONS = 2;
-
-const INDEXES_BY_BUS = { outbox: 'order', held: 'due', parked: 'due', inbox: 'finished', leases: 'primary' } as const;
 
 /** Makes a store from a driver. `createDriver` is called once for each bus. */
 export function sqlStore<Db, Handle>(
@@ -59,11 +56,7 @@ async function connect<Db, Handle>(
     peek: (shards, horizonMs) => peek(database, floor, shards, horizonMs),
     busNames: () => busNames(database, Object.keys(INDEXES_BY_BUS)),
     diagnose: () => diagnose(database),
-    async erase() {
-      for (const [table, index] of Object.entries(INDEXES_BY_BUS)) {
-        await database.query(sql`${deleteThrough(driver.dialect, table, index)} where bus = ${busName}`);
-      }
-    },
+    erase: () => erase(database),
     close: () => driver.close(),
   };
 }

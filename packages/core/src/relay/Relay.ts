@@ -18,6 +18,9 @@ const MAX_ROWS_IN_FLIGHT = 2000;
 const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
 /** How long confirmed rows may gather before one statement deletes them, when nothing waits behind them. */
 const LAZY_DELETE_MS = 25;
+/** After a read of this many rows more are on their way, and a short wait lets them share the next round trips. */
+const BUSY_ROWS = 4;
+const GATHER_MS = 20;
 
 export interface RelayParts {
   outbox: OutboxStore;
@@ -57,6 +60,8 @@ export class Relay {
   readonly #confirmed: number[] = [];
   readonly #landings: Landing[] = [];
   #reads = 0;
+  #busy = false;
+  #gatherUntil = 0;
   #full = false;
 
   constructor(parts: RelayParts) {
@@ -67,7 +72,7 @@ export class Relay {
   }
 
   wakeIn(ms: number): void {
-    this.#reader.wakeIn(ms);
+    this.#reader.wakeIn(Math.max(ms, this.#gatherUntil - performance.now()));
   }
 
   isBusy(shard: number): boolean {
@@ -102,6 +107,7 @@ export class Relay {
     this.#full = this.#inFlight.rows >= MAX_ROWS_IN_FLIGHT || this.#inFlight.bytes >= MAX_BYTES_IN_FLIGHT;
     if (this.#full || !link.connection || shards.length === 0 || limit === 0) return;
     const read = ++this.#reads;
+    if (this.#busy) this.#gatherUntil = performance.now() + GATHER_MS;
     if (this.#landings.some(({ row }) => this.#mayHaveFollowers(row))) this.#recorder.wake();
     const skipLanes = [...this.#flights.keys(), ...this.#holdups.lanes];
     const rows = await outbox.read({
@@ -111,6 +117,7 @@ export class Relay {
       limit,
       maxBytes: MAX_SEND_BYTES,
     });
+    this.#busy = rows.length >= BUSY_ROWS;
     if (rows.length === 0 || this.budget === 0) return;
     this.budget -= rows.length;
     const cutShort = this.#weigh(rows, 1) >= MAX_SEND_BYTES || rows.length === limit;
