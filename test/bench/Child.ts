@@ -9,7 +9,7 @@ export class Child<T extends Methods> {
   readonly #exited: Promise<unknown>;
 
   constructor(entry: URL) {
-    this.#process = fork(entry, { stdio: ['ignore', 2, 2, 'ipc'] });
+    this.#process = fork(entry, { stdio: ['ignore', 2, 2, 'ipc'], serialization: 'advanced' });
     this.#exited = once(this.#process, 'exit');
   }
 

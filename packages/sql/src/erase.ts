@@ -1,32 +1,31 @@
-import { groupBy } from '@commitbus/core';
 import type { Database } from './Database';
-import { deleteThrough } from './indexes';
 import { join, raw, sql } from './sql';
 
-const BATCH_SIZE = 500;
+const BATCH_SIZE = 200;
 
-/** Each table's unique key besides `bus`: a column that varies, and those that many rows share. */
-const KEYS = [
-  ['outbox', 'seq', []],
-  ['held', 'seq', []],
-  ['parked', 'seq', []],
-  ['inbox', 'id', ['topic', 'grp']],
-  ['leases', 'name', []],
-] as const;
+/** Of each table that holds rows of a bus. */
+export const UNIQUE_KEYS = {
+  outbox: ['seq'],
+  held: ['seq'],
+  parked: ['seq'],
+  inbox: ['id', 'bus', 'topic', 'grp'],
+  leases: ['bus', 'name'],
+};
 
-/** Deletes by whole keys, since deleting a range waits for the row just past it, which is another bus's. */
+/** Deletes row by row, since on InnoDB any wider delete can wait for the open transactions of other buses. */
 export async function erase(database: Database): Promise<void> {
-  const { bus, dialect } = database;
-  for (const [table, column, shared] of KEYS) {
-    const deletion = deleteThrough(dialect, table, column === 'seq' ? 'seq' : 'primary');
-    const next = sql`select ${raw([column, ...shared].join(', '))} from commitbus_${raw(table)} where bus = ${bus} limit ${BATCH_SIZE}`;
+  for (const [name, columns] of Object.entries(UNIQUE_KEYS)) {
+    const table = raw(`commitbus_${name}`);
+    const next = sql`select ${raw(columns.join(', '))} from ${table} where bus = ${database.bus} limit ${BATCH_SIZE}`;
     for (let full = true; full; ) {
       const { rows } = await database.query(next);
-      for (const alike of groupBy(rows, (row) => shared.map((name) => row[name]).join(' ')).values()) {
-        const keys = column === 'seq' ? alike.map(({ seq }) => Number(seq)) : alike.map((row) => String(row[column]));
-        const rest = shared.map((name) => sql`and ${raw(name)} = ${String(alike[0]?.[name])}`);
-        await database.query(sql`${deletion} where ${dialect.oneOf(column, keys)} and bus = ${bus} ${join(rest, ' ')}`);
-      }
+      const deletions = rows.map((row) => {
+        const key = columns.map(
+          (column) => sql`${raw(column)} = ${column === 'seq' ? Number(row.seq) : String(row[column])}`,
+        );
+        return sql`delete from ${table} where ${join(key, ' and ')}`;
+      });
+      if (rows.length > 0) await database.internal(async (session) => session.all(deletions));
       full = rows.length === BATCH_SIZE;
     }
   }

@@ -1,7 +1,7 @@
 import type { MaybePromise, Store, StoreConnection, StoreContext } from '@commitbus/core';
 import { Database } from './Database';
 import { ensureSchema } from './ensureSchema';
-import { erase } from './erase';
+import { erase, UNIQUE_KEYS } from './erase';
 import { busNames, diagnose } from './inspect';
 import { joinedWriter } from './joinedWriter';
 import { OutboxFloor } from './OutboxFloor';
@@ -54,7 +54,7 @@ async function connect<Db, Handle>(
     join: (handle) => joinedWriter(database, driver, handle),
     lease: (owner, names, ttlMs) => syncLeases(database, owner, names, ttlMs),
     peek: (shards, horizonMs) => peek(database, floor, shards, horizonMs),
-    busNames: () => busNames(database, Object.keys(INDEXES_BY_BUS)),
+    busNames: () => busNames(database, Object.keys(UNIQUE_KEYS)),
     diagnose: () => diagnose(database),
     erase: () => erase(database),
     close: () => driver.close(),
