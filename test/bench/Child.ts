@@ -21,7 +21,7 @@ export class Child<T extends Methods> {
   }
 
   async stop(): Promise<void> {
-    this.#process.disconnect();
+    if (this.#process.connected) this.#process.disconnect();
     await this.#exited;
   }
 }

@@ -14,7 +14,8 @@ const FULL_JIT = { jvmFlags: ['-XX:TieredStopAtLevel=4'] };
 const OPTIONS: Partial<Record<ServiceName, ServiceOptions>> = {
   // pg-transactional-outbox needs logical replication.
   postgres: { settings: { wal_level: 'logical' } },
-  activemq: FULL_JIT,
+  // A backlog of 100,000 messages overflows the small heap that the tests give it.
+  activemq: { jvmFlags: [...FULL_JIT.jvmFlags, '-Xmx2g'] },
   kafka: FULL_JIT,
   rocketmq: FULL_JIT,
 };

@@ -11,8 +11,12 @@ const p99 =
   async (parts) =>
     quantile((await orderToStock(contender, parts, { count: 500, warmUp: 3000, perSecond: 100 })).latenciesMs, 0.99);
 
+/** Its replication listener now and then stops short of the last message, and that run is void. */
 const bestOfPeer: Measure = async (parts) =>
-  Math.max(await shopRate('peerReplication', {}, 1000)(parts), await shopRate('peerPolling', {}, 1000)(parts));
+  Math.max(
+    await shopRate('peerReplication', {}, 1000)(parts).catch(() => 0),
+    await shopRate('peerPolling', {}, 1000)(parts),
+  );
 
 const idle = shared((parts) => inPublisher((child) => child.call('idle', parts)));
 const endToEnd = { ours: shopRate('commitbus'), baseline: shopRate('unsafe') };

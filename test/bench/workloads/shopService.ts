@@ -7,6 +7,7 @@ import { openDatabase } from '../databases';
 import { orm } from '../databases/orms';
 import { clockMs, inParallel, peakMegabytes } from './common';
 
+const STALL_MS = 30_000;
 const WRITERS = 16;
 const ORDER_OVERHEAD_BYTES = 80;
 
@@ -59,10 +60,15 @@ const methods = {
 
   /** Gives each order's time from its writer to its handler. */
   async awaitReservations(count: number): Promise<number[]> {
+    const watchdog = setTimeout(() => {
+      throw new Error(`Delivery stopped after ${latencies.length} of ${count} orders`);
+    }, STALL_MS);
     await new Promise<void>((resolve) => {
-      reserved = () => latencies.length >= count && resolve();
+      reserved = () => watchdog.refresh() && latencies.length >= count && resolve();
       reserved();
     });
+    reserved = () => {};
+    clearTimeout(watchdog);
     const all = latencies;
     latencies = [];
     return all;

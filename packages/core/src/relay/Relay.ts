@@ -19,8 +19,8 @@ const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
 /** How long confirmed rows may gather before one statement deletes them, when nothing waits behind them. */
 const LAZY_DELETE_MS = 25;
 /** After a read of this many rows more are on their way, and a short wait lets them share the next round trips. */
-const BUSY_ROWS = 4;
-const GATHER_MS = 20;
+const BUSY_ROWS = 8;
+const GATHER_MS = 15;
 
 export interface RelayParts {
   outbox: OutboxStore;
