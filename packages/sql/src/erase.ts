@@ -1,7 +1,9 @@
 import type { Database } from './Database';
+import { through } from './indexes';
 import { join, raw, sql } from './sql';
 
-const BATCH_SIZE = 200;
+const BATCH_SIZE = 500;
+const SLOW = { deadlineMs: 30_000 };
 
 /** Of each table that holds rows of a bus. */
 export const UNIQUE_KEYS = {
@@ -12,21 +14,33 @@ export const UNIQUE_KEYS = {
   leases: ['bus', 'name'],
 };
 
-/** Deletes row by row, since on InnoDB any wider delete can wait for the open transactions of other buses. */
 export async function erase(database: Database): Promise<void> {
-  for (const [name, columns] of Object.entries(UNIQUE_KEYS)) {
-    const table = raw(`commitbus_${name}`);
-    const next = sql`select ${raw(columns.join(', '))} from ${table} where bus = ${database.bus} limit ${BATCH_SIZE}`;
-    for (let full = true; full; ) {
-      const { rows } = await database.query(next);
-      const deletions = rows.map((row) => {
-        const key = columns.map(
-          (column) => sql`${raw(column)} = ${column === 'seq' ? Number(row.seq) : String(row[column])}`,
-        );
-        return sql`delete from ${table} where ${join(key, ' and ')}`;
-      });
-      if (rows.length > 0) await database.internal(async (session) => session.all(deletions));
-      full = rows.length === BATCH_SIZE;
-    }
+  for (const [table, columns] of Object.entries(UNIQUE_KEYS)) {
+    if (database.dialect.rangeLocks) await eraseByKey(database, table, columns);
+    else await database.query(sql`delete from commitbus_${raw(table)} where bus = ${database.bus}`, SLOW);
+  }
+}
+
+/** A range or a long list would also wait for the rows that other buses have locked. A join looks up one key at a time. */
+async function eraseByKey(database: Database, table: string, columns: string[]): Promise<void> {
+  const { bus, dialect } = database;
+  const target = through(dialect, table, columns.includes('seq') ? 'seq' : 'primary', 'doomed');
+  const matches = raw(columns.map((column) => `doomed.${column} = listed.${column}`).join(' and '));
+  const next = sql`select ${raw(columns.join(', '))} from commitbus_${raw(table)} where bus = ${bus} limit ${BATCH_SIZE}`;
+  for (let full = true; full; ) {
+    const { rows } = await database.query(next, SLOW);
+    if (rows.length === 0) return;
+    const keys = rows.map((row) => {
+      const values = columns.map(
+        (column) => sql`${column === 'seq' ? Number(row.seq) : String(row[column])} as ${raw(column)}`,
+      );
+      return sql`select ${join(values)}`;
+    });
+    const listed = join(keys, ' union all ');
+    await database.query(
+      sql`delete doomed from (${listed}) listed ${raw(dialect.lateJoin ?? 'join')} ${target} on ${matches}`,
+      SLOW,
+    );
+    full = rows.length === BATCH_SIZE;
   }
 }
