@@ -1,6 +1,5 @@
 import { CommitbusError, settledWithin } from '@commitbus/core';
-import type { QueryResult, SqlSession, Statement } from '@commitbus/sql';
-import { command, commitError, rolledBack } from '@commitbus/sql';
+import { command, commitError, type QueryResult, rolledBack, type SqlSession, type Statement } from '@commitbus/sql';
 import type pg from 'pg';
 import type { BatchResult } from './Batch';
 import type { Checkout } from './Checkout';
@@ -68,8 +67,8 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     this.#queued?.send();
     this.#ended = true;
     if (this.#opening.length > 0 || this.#checkout.lost) return;
-    const rolledBack = this.#checkout.send([ROLLBACK]).catch((error) => this.#checkout.destroy(error));
-    if (!(await settledWithin(rolledBack, ROLLBACK_DEADLINE_MS))) {
+    const undone = this.#checkout.send([ROLLBACK]).catch((error) => this.#checkout.destroy(error));
+    if (!(await settledWithin(undone, ROLLBACK_DEADLINE_MS))) {
       this.#checkout.destroy(new Error('The rollback got no answer'));
     }
   }
