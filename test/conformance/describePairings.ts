@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { FaultProxy, ServerControl, Source } from '@commitbus/conformance';
 import { describeConformance, type SuiteTarget } from '@commitbus/conformance/vitest';
 import { startFaultProxy, startService } from '../services';
-import { BROKERS, FULL_MATRIX, PAIRINGS, type Pairing, STORES } from './pairings';
+import { BROKERS, FULL_MATRIX, PAIRINGS, type Pairing, STORES, unmetNeeds } from './pairings';
 import type { Part } from './parts/Part';
 
 interface Running {
@@ -54,9 +54,8 @@ export function describePairings(broker: Pairing['broker'], { servers } = { serv
   for (const pairing of process.env.COMMITBUS_FULL_MATRIX === '1' ? FULL_MATRIX : PAIRINGS) {
     const parts: Part[] = [BROKERS[pairing.broker], STORES[pairing.store]];
     if (pairing.broker !== broker || parts.some(({ service }) => service) !== servers) continue;
-    const lacks = [...parts.flatMap((part) => part.lacks), ...pairing.leaveOut];
     describeConformance(`${broker} with ${pairing.store}`, () => targetOf(pairing), {
-      lacks,
+      lacks: unmetNeeds(pairing),
       undeletable: BROKERS[broker].undeletable,
     });
   }

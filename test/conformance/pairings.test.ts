@@ -1,11 +1,10 @@
 import { existsSync } from 'node:fs';
 import { listCases } from '@commitbus/conformance';
 import { expect, it } from 'vitest';
-import { BROKERS, FULL_MATRIX, PAIRINGS, STORES } from './pairings';
+import { BROKERS, FULL_MATRIX, PAIRINGS, STORES, unmetNeeds } from './pairings';
 
 function casesRunBy(pairings) {
-  const runs = ({ needs }, { broker, store, leaveOut }) =>
-    ![...BROKERS[broker].lacks, ...STORES[store].lacks, ...leaveOut].some((need) => needs.includes(need));
+  const runs = ({ needs }, pairing) => !unmetNeeds(pairing).some((need) => needs.includes(need));
   return listCases().filter((each) => pairings.some((pairing) => runs(each, pairing)));
 }
 

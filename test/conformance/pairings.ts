@@ -20,8 +20,8 @@ export interface Pairing {
   leaveOut: Need[];
 }
 
-export const BROKER_FAULTS: Need[] = ['broker-restart', 'broker-wipe', 'broker-proxy'];
-export const STORE_FAULTS: Need[] = ['store-restart', 'store-proxy'];
+const BROKER_FAULTS: Need[] = ['broker-restart', 'broker-wipe', 'broker-proxy'];
+const STORE_FAULTS: Need[] = ['store-restart', 'store-proxy'];
 
 /** What CI runs. A case may be `not-run` only for a need that its parts lack or its row leaves out. */
 export const PAIRINGS: Pairing[] = [
@@ -40,6 +40,10 @@ export const PAIRINGS: Pairing[] = [
   { broker: 'rocketmq', store: 'postgres', leaveOut: ['storeless', ...STORE_FAULTS] },
   { broker: 'rocketmq', store: 'none', leaveOut: [] },
 ];
+
+export function unmetNeeds({ broker, store, leaveOut }: Pairing): Need[] {
+  return [...BROKERS[broker].lacks, ...STORES[store].lacks, ...leaveOut];
+}
 
 /** Every broker with every store, and nothing left out. */
 export const FULL_MATRIX: Pairing[] = (Object.keys(BROKERS) as Pairing['broker'][]).flatMap((broker) =>

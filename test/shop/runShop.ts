@@ -7,7 +7,7 @@ const ENTRY = fileURLToPath(new URL('../../docs/examples/shop/run.ts', import.me
 
 export const SHOP_TIMEOUT_MS = 300_000;
 
-export interface ShopRun {
+interface ShopRun {
   runner: ChildProcess;
   output(): string;
   /** The services are counted in: they share the runner's output, which closes when the last of them has ended. */

@@ -1,17 +1,11 @@
-import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { tempFolder } from '../support/tempFolder';
 import { auditLine, expectBalanced, runShop, SHOP_TIMEOUT_MS } from './runShop';
 
 vi.setConfig({ testTimeout: SHOP_TIMEOUT_MS });
-
-function tempFolder() {
-  const folder = mkdtempSync(join(tmpdir(), 'shop-test-'));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  return folder;
-}
 
 const leftIn = (folder) => readdirSync(folder).filter((name) => name.startsWith('commitbus-shop-'));
 

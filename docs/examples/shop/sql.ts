@@ -8,7 +8,7 @@ type Client = SqliteClient | PostgresClient | MysqlClient;
 type Value = string | number;
 export type Row = Record<string, Value>;
 
-export interface Result {
+interface Result {
   rows: Row[];
   changed: number;
 }
