@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import type { DatabaseName } from './databases';
 import type { Connection } from './drivers';
 
-export type PooledConnection = Connection & { release(): void };
+type PooledConnection = Connection & { release(): void };
 
 interface PgPool extends EventEmitter {
   options: { max: number };

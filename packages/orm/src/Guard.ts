@@ -1,7 +1,7 @@
-import { CommitbusError, describeError, withDeadline } from '@commitbus/core';
-import type { Dialect, QueryResult, Statement } from '@commitbus/sql';
-import { command, commitError, rolledBack } from '@commitbus/sql';
-import { codeOf, mysqlInTransaction } from './databases';
+import { CommitbusError, Semaphore, withDeadline } from '@commitbus/core';
+import { command, type Dialect, type QueryResult, rolledBack, type Statement } from '@commitbus/sql';
+import { mysqlInTransaction } from './databases';
+import { codeOf, committedEarly, endedByHand, transactionEnded } from './errors';
 import type { Query } from './Orm';
 
 /** Long enough to wait for a key that another transaction has locked. */
@@ -14,10 +14,6 @@ export interface Link {
   query: Query;
   /** Closes it at once, and fails what is running. Absent where the ORM hides its connections. */
   destroy?(reason: unknown): void;
-}
-
-export function transactionEnded(message = 'This transaction has ended'): CommitbusError {
-  return new CommitbusError('TRANSACTION_ENDED', message);
 }
 
 /**
@@ -38,8 +34,8 @@ export class Guard {
   beforeUse: (() => void) | undefined;
   #afterEnd: Statement | undefined;
   readonly #dialect: Dialect;
+  readonly #turns = new Semaphore(1);
   #link: Link | undefined;
-  #last: Promise<unknown> = Promise.resolve();
   #lastFailure: unknown;
 
   constructor(dialect: Dialect, internal: boolean) {
@@ -135,7 +131,7 @@ export class Guard {
   async rollback<T>(send: () => Promise<T>): Promise<T> {
     this.end(this.state === 'working' ? endedByHand() : undefined);
     try {
-      const result = await this.#within(ROLLBACK_DEADLINE_MS, this.#last.then(send));
+      const result = await this.#within(ROLLBACK_DEADLINE_MS, this.#turns.run(send));
       if (this.state !== 'committing') this.state = 'rolled back';
       return result;
     } catch (error) {
@@ -147,19 +143,15 @@ export class Guard {
   /** For an ORM that rolls back unseen: waits for the statement that is running, and notices a lost connection. */
   async drain(): Promise<void> {
     this.end();
-    await this.#last;
-    await this.#send(PING).catch((error) => {
-      if (codeOf(error, this.#dialect) === 'STORE_UNAVAILABLE') this.cut(error);
-    });
-  }
-
-  /** The error for a COMMIT that was sent and failed. */
-  commitError(cause: unknown): CommitbusError {
-    return commitError(cause, this.#dialect);
+    await this.#turns
+      .run(() => this.#send(PING))
+      .catch((error) => {
+        if (codeOf(error, this.#dialect) === 'STORE_UNAVAILABLE') this.cut(error);
+      });
   }
 
   #enqueue<T>(send: () => Promise<T>): Promise<T> {
-    const result = this.#last.then(async () => {
+    return this.#turns.run(async () => {
       this.assertOpen();
       try {
         return await send();
@@ -168,8 +160,6 @@ export class Guard {
         throw error;
       }
     });
-    this.#last = result.catch(() => {});
-    return result;
   }
 
   /** MySQL undoes only the statement after most errors. After a deadlock it undoes all, and then autocommits. */
@@ -199,17 +189,4 @@ export class Guard {
       return silence;
     });
   }
-}
-
-export function unavailable(fault: unknown, cause = fault): CommitbusError {
-  const message = `The connection to the database failed: ${describeError(fault)}`;
-  return new CommitbusError('STORE_UNAVAILABLE', message, { cause });
-}
-
-export function committedEarly(): CommitbusError {
-  return transactionEnded('A statement sent through tx.db, such as DDL, made MySQL end the transaction early');
-}
-
-function endedByHand(): CommitbusError {
-  return transactionEnded('An attempt to end the transaction through tx.db has undone it; return or throw instead');
 }

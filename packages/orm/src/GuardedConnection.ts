@@ -3,7 +3,8 @@ import type { QueryResult, Statement } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import { type Connection, DRIVERS, sendOn } from './drivers';
 import { endingOf } from './endings';
-import { committedEarly, type Guard, type Link, unavailable } from './Guard';
+import { committedEarly, unavailable } from './errors';
+import type { Guard, Link } from './Guard';
 import { override } from './override';
 
 type Method = Connection['query'];
@@ -36,23 +37,19 @@ export class GuardedConnection implements Link {
     connection.on('error', this.#onError);
   }
 
-  get destroyed(): boolean {
-    return this.#destroyed.signal.aborted;
-  }
-
   query(statement: Statement): Promise<QueryResult> {
     return this.#whileAlive(() => this.#driver.run(sendOn(this.#connection, this.#query), statement));
   }
 
   destroy(reason: unknown): void {
-    if (this.destroyed || this.#restorers.length === 0) return;
+    if (this.#destroyed.signal.aborted || this.#restorers.length === 0) return;
     this.#destroyed.abort(unavailable(reason));
     this.#driver.destroy(this.#connection);
   }
 
   /** A destroyed connection stays guarded, and keeps a listener for its last errors. */
   restore(): void {
-    if (this.destroyed) return;
+    if (this.#destroyed.signal.aborted) return;
     for (const restore of this.#restorers.splice(0)) restore();
     this.#connection.off('error', this.#onError);
   }

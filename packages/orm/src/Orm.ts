@@ -1,4 +1,3 @@
-import { CommitbusError } from '@commitbus/core';
 import type { QueryResult, Statement } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import type { Guard } from './Guard';
@@ -18,17 +17,4 @@ export interface Orm<Db, Handle> {
   join(handle: Handle): Query | undefined;
   /** Keeps the pool's errors from ending the process, until the function that it gives is called. */
   watchPool?(): () => void;
-}
-
-export function finished(cause?: unknown): CommitbusError {
-  return new CommitbusError('NOT_A_TRANSACTION', 'The transaction given to join() has ended', { cause });
-}
-
-export function invalidClient(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
-}
-
-export function unsupported(orm: string, drivers: string, found: unknown): CommitbusError {
-  const message = `commitbus runs ${orm} on PostgreSQL and MySQL, with ${drivers}; this client uses ${found}`;
-  return new CommitbusError('UNSUPPORTED', message);
 }

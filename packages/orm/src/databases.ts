@@ -1,6 +1,5 @@
-import { CommitbusError, describeError, type ErrorCode } from '@commitbus/core';
-import type { Dialect } from '@commitbus/sql';
-import { command } from '@commitbus/sql';
+import { CommitbusError, describeError } from '@commitbus/core';
+import { command, type Dialect } from '@commitbus/sql';
 import type { Query } from './Orm';
 
 export type DatabaseName = 'postgres' | 'mysql';
@@ -16,10 +15,6 @@ export async function loadDialect(database: DatabaseName): Promise<Dialect> {
     const message = `An ORM on ${database} needs the package ${name}; install it. ${describeError(cause)}`;
     throw new CommitbusError('ADAPTER_NOT_INSTALLED', message, { cause });
   }
-}
-
-export function codeOf(error: unknown, dialect: Dialect): ErrorCode | undefined {
-  return error instanceof CommitbusError ? error.code : dialect.classify(error);
 }
 
 /** MySQL and MariaDB share no variable that tells, but both refuse this statement in a transaction. */

@@ -1,6 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import type { QueryResult, Statement } from '@commitbus/sql';
-import { withHexLiterals } from '@commitbus/sql';
+import { type QueryResult, type Statement, withHexLiterals } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 
 /** A `pg` client, or a `mysql2` connection of the callback kind. */
@@ -18,7 +17,7 @@ interface Mysql2Connection extends Connection {
   destroy(): void;
 }
 
-export type Send = (...args: unknown[]) => Promise<unknown>;
+type Send = (...args: unknown[]) => Promise<unknown>;
 
 /** What differs between `pg` and `mysql2`. */
 interface Driver {
@@ -47,11 +46,11 @@ export const DRIVERS: Record<DatabaseName, Driver> = {
   mysql: {
     methods: ['query', 'execute'],
     beginReadCommitted: ['set transaction isolation level read committed', 'begin'],
-    async run(send, { text, values }) {
-      const sql = withHexLiterals({ text, values, returnsRows: false });
+    async run(send, statement) {
+      const sql = withHexLiterals(statement);
       const result = await send({ sql, rowsAsArray: false, nestTables: false, typeCast: true }).catch((error) => {
         // The statement in the error would hold whole messages.
-        throw Object.assign(error, { sql: text });
+        throw Object.assign(error, { sql: statement.text });
       });
       return Array.isArray(result)
         ? { rows: result, count: 0 }

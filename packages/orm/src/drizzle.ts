@@ -1,8 +1,7 @@
 import type { Store } from '@commitbus/core';
 import { driverPool } from './DriverPool';
 import type { Connection } from './drivers';
-import { transactionEnded } from './Guard';
-import { invalidClient, unsupported } from './Orm';
+import { invalidClient, transactionEnded, unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 import { revocable } from './revocable';

@@ -2,7 +2,7 @@ import type { Store } from '@commitbus/core';
 import type { Knex } from 'knex';
 import { driverPool } from './DriverPool';
 import type { DatabaseName } from './databases';
-import { invalidClient, unsupported } from './Orm';
+import { invalidClient, unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 

@@ -9,7 +9,7 @@ import {
 } from 'kysely';
 import { type DriverPool, driverPool } from './DriverPool';
 import type { Connection } from './drivers';
-import { finished, invalidClient, unsupported } from './Orm';
+import { finished, invalidClient, unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 import { override } from './override';

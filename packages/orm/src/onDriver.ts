@@ -1,8 +1,9 @@
 import { command } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import { type Connection, DRIVERS, sendOn } from './drivers';
+import { finished } from './errors';
 import { GuardedConnection } from './GuardedConnection';
-import { finished, type Orm, type Query } from './Orm';
+import type { Orm, Query } from './Orm';
 
 /** An ORM that runs on a pool of `pg` or `mysql2`, and can show the connection under a transaction. */
 interface DriverOrm<Db, Handle> extends Pick<Orm<Db, Handle>, 'database' | 'connections' | 'watchPool'> {
@@ -15,7 +16,7 @@ interface DriverOrm<Db, Handle> extends Pick<Orm<Db, Handle>, 'database' | 'conn
 type Transact<Db> = (work: (db: Db) => Promise<void>) => PromiseLike<unknown>;
 
 /** Calls `use` with a transaction's connection, or with nothing if that transaction has ended. */
-export type WithConnection = <T>(use: (connection: Connection | false) => Promise<T>) => Promise<T>;
+type WithConnection = <T>(use: (connection: Connection | false) => Promise<T>) => Promise<T>;
 
 /** The store's own statements go straight to the driver, past the ORM's plugins, hooks and logs. */
 export function onDriver<Db, Handle>(orm: DriverOrm<Db, Handle>): Orm<Db, Handle> {

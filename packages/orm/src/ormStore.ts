@@ -1,6 +1,7 @@
-import { CommitbusError, hasCode, type Store, untilAborted } from '@commitbus/core';
+import { CommitbusError, hasCode, Semaphore, type Store, untilAborted } from '@commitbus/core';
 import {
   command,
+  commitError,
   type Dialect,
   isServerReport,
   type SqlDriver,
@@ -9,9 +10,10 @@ import {
   storeError,
   type TransactionOptions,
 } from '@commitbus/sql';
-import { codeOf, loadDialect, mysqlInTransaction } from './databases';
-import { Guard, transactionEnded, unavailable } from './Guard';
-import { finished, type Orm, type Query } from './Orm';
+import { loadDialect, mysqlInTransaction } from './databases';
+import { codeOf, finished, transactionEnded, unavailable } from './errors';
+import { Guard } from './Guard';
+import type { Orm, Query } from './Orm';
 import { revocable } from './revocable';
 
 /** ORMs treat some thrown values, such as `undefined`, as no failure. They get this in place of the user's. */
@@ -68,15 +70,12 @@ function ormDriver<Db extends object, Handle>(
 
 /** The caller may have caught a deadlock, after which MySQL would commit each statement by itself. */
 function onlyInTransaction(query: Query): Query {
-  let last: Promise<unknown> = Promise.resolve();
-  return (statement) => {
-    const result = last.then(async () => {
+  const turns = new Semaphore(1);
+  return (statement) =>
+    turns.run(async () => {
       if (!(await mysqlInTransaction(query))) throw finished();
       return query(statement);
     });
-    last = result.catch(() => {});
-    return result;
-  };
 }
 
 async function runTransaction<Db extends object, T>(
@@ -128,7 +127,7 @@ async function runTransaction<Db extends object, T>(
   }
   if (guard.state === 'committed') return result as T;
   if (signal?.aborted && guard.lost === signal.reason) throw signal.reason;
-  if (guard.state === 'committing') throw guard.commitError(guard.commitFailure ?? failure);
+  if (guard.state === 'committing') throw commitError(guard.commitFailure ?? failure, dialect);
   if (guard.lost) throw unavailable(guard.lost, thrown ? thrown.error : failure);
   if (thrown) throw thrown.error;
   if (guard.attached) throw guard.verdict ?? storeError(failure, dialect);

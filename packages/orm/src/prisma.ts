@@ -1,9 +1,9 @@
-import { CommitbusError, type Store } from '@commitbus/core';
+import { CommitbusError, checkOptions, type Store } from '@commitbus/core';
 import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import { endingOf } from './endings';
+import { finished, invalidClient, unsupported } from './errors';
 import type { Guard } from './Guard';
-import { finished, invalidClient, unsupported } from './Orm';
 import { ormStore } from './ormStore';
 import { unwrapPrismaError } from './prismaErrors';
 
@@ -53,10 +53,8 @@ export function prisma<Client extends { $connect(): unknown; $transaction: unkno
   const adapter = root._engineConfig?.adapter;
   const database = DATABASES[adapter?.adapterName ?? ''];
   if (!database) throw unsupported('Prisma', Object.keys(DATABASES).join(' or '), adapter?.adapterName ?? 'no adapter');
-  const { connections = adapter?.config?.max ?? DEFAULT_POOL_SIZE } = options;
-  if (!Number.isInteger(connections) || connections < 1) {
-    throw invalidClient("Option 'connections' must be a whole number above 0");
-  }
+  checkOptions('prisma()', options, { connections: 'count' });
+  const connections = options.connections ?? (adapter?.config?.max || DEFAULT_POOL_SIZE);
 
   const fail = (error: unknown): never => {
     throw unwrapPrismaError(error, database);

@@ -3,7 +3,7 @@ import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
 import { driverPool } from './DriverPool';
 import type { DatabaseName } from './databases';
 import { endingOf } from './endings';
-import { invalidClient, unsupported } from './Orm';
+import { invalidClient, unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 

@@ -17,6 +17,7 @@ import { DataSource } from 'typeorm';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { startFaultProxy, startService } from '../../../test/services';
 import { collect, eventually, gate, openBus } from '../../../test/support/buses';
+import { code } from '../../../test/support/matchers';
 import { generatePrisma } from './generatePrisma';
 import { ORMS, POOL_SIZE } from './orms';
 
@@ -122,7 +123,7 @@ describe.each(DATABASES)('on %s', (database) => {
       const { db, early } = await bus.transaction(({ db }) => ({ db, early: orm.insert(db, note) }));
       expect(await outcome(() => write(db, note))).toMatchObject({ code: 'TRANSACTION_ENDED' });
       await expect(early()).rejects.toThrow();
-      expect(() => bus.join(db)).toThrow(expect.objectContaining({ code: 'NOT_A_TRANSACTION' }));
+      expect(() => bus.join(db)).toThrow(code('NOT_A_TRANSACTION'));
       expect(await has(note)).toEqual([false]);
     });
 
@@ -345,6 +346,12 @@ describe('a client that cannot work', () => {
     ),
   ])('is refused: %s', (_name, create, code, message) => {
     expect(create).toThrow(expect.objectContaining({ code, message: expect.stringMatching(message) }));
+  });
+
+  test.each([{ connections: 0 }, { conections: 4 }])('is refused: Prisma with %j', async (options) => {
+    const { client, close } = await ORMS.prisma('postgres', servers.postgres.url);
+    onTestFinished(close);
+    expect(() => prisma(client, options)).toThrow(code('INVALID_OPTION'));
   });
 
   test('is refused: Kysely with another pool', async () => {
