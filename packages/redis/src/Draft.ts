@@ -1,4 +1,4 @@
-import { chunk, duplicateId, type HeldRef, type NewMessage, type StoreTransaction } from '@commitbus/core';
+import { chunk, duplicateId, type HeldRef, type NewMessage, Semaphore, type StoreTransaction } from '@commitbus/core';
 import type { ChainableCommander } from 'ioredis';
 import { CommandCollector } from './CommandCollector';
 import type { Keyspace } from './Keyspace';
@@ -32,7 +32,8 @@ export class Draft implements StoreTransaction<ChainableCommander> {
   readonly #removed = new Set<string>();
   readonly #messages = new Set<Appended>();
   readonly #ownHeld = new Map<string, Appended>();
-  #turn: Promise<unknown> = Promise.resolve();
+  /** Calls that overlap still take effect in call order. */
+  readonly #turns = new Semaphore(1);
 
   constructor(keyspace: Keyspace) {
     this.#keyspace = keyspace;
@@ -50,7 +51,7 @@ export class Draft implements StoreTransaction<ChainableCommander> {
 
   append(messages: NewMessage[]): Promise<void> {
     const appendedAt = performance.now();
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       const chosen = messages.filter(({ checkId }) => checkId);
       await this.#lookUp(chosen.map(({ envelope }) => envelope));
       const holding = new Set<string>();
@@ -70,7 +71,7 @@ export class Draft implements StoreTransaction<ChainableCommander> {
   }
 
   remove(ref: HeldRef): Promise<boolean> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       const name = nameOf(ref);
       const own = this.#ownHeld.get(name);
       if (own) return own.hold?.kind === ref.kind && this.#ownHeld.delete(name) && this.#messages.delete(own);
@@ -95,13 +96,6 @@ export class Draft implements StoreTransaction<ChainableCommander> {
     });
     const commands = this.#collector.commands.map((command) => payload.add(command));
     return { messages, commands, seen: [...this.#seen.values()], removed: [...this.#removed] };
-  }
-
-  /** Calls that overlap still take effect in call order. */
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#turn.then(work);
-    this.#turn = result.catch(() => {});
-    return result;
   }
 
   #stored(name: string): Seen | undefined {

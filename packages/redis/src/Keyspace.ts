@@ -50,6 +50,7 @@ export class Keyspace {
       if (keys.length > 0) await this.link.request((client) => client.unlink(keys));
       cursor = next;
     } while (cursor !== '0');
+    await this.call('forgetBus');
   }
 
   async #open(client: Redis, migrate: boolean): Promise<void> {

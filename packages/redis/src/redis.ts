@@ -54,10 +54,7 @@ async function open(settings: Settings, context: StoreContext): Promise<StoreCon
     },
     busNames: async () => ((await keyspace.call('busNames')) as Reply[]).map(String).sort(),
     diagnose: () => keyspace.link.request(diagnose),
-    async erase() {
-      await keyspace.erase();
-      await keyspace.call('forgetBus', { busName: context.busName });
-    },
+    erase: () => keyspace.erase(),
     async close() {
       await Promise.all([signals.close(), keyspace.link.close()]);
     },

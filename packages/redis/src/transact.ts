@@ -8,7 +8,7 @@ import type { Reply } from './replies';
 const MAX_RUNS = 20;
 
 /** The handler that a transaction belongs to. */
-export interface Handling {
+interface Handling {
   signal: AbortSignal;
   /** Given a payload, it includes what a dead letter needs. */
   encode(payload: Payload | undefined): object;

@@ -8,9 +8,9 @@ import { startFaultProxy } from '../../../test/services';
 import { createInstanceFolder } from '../../../test/services/folders';
 import { reservePorts } from '../../../test/services/ports';
 import { collect, eventually, openBus } from '../../../test/support/buses';
+import { code } from '../../../test/support/matchers';
 import { EVERYTHING, envelope, limits, openClient, openStore, ownServer, SCOPE } from './support';
 
-const code = (code) => expect.objectContaining({ code });
 const increment = (store, key = 'n') => store.transaction(async ({ db }) => void db.incr(key));
 
 async function proxied() {

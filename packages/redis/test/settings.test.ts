@@ -2,6 +2,7 @@ import { optionsFromUrl, redis } from '@commitbus/redis';
 import fc from 'fast-check';
 import { Cluster } from 'ioredis';
 import { expect, test } from 'vitest';
+import { code } from '../../../test/support/matchers';
 
 test('a URL carries Sentinels, the database and TLS', () => {
   expect(optionsFromUrl('rediss://u:p@a,[::1]:5/2?sentinel=main&keyPrefix=app:')).toMatchObject({
@@ -31,8 +32,8 @@ test.each([
   [{ allowDataLoss: 'false' }, 'INVALID_OPTION'],
   [{ url: 'redis://a' }, 'INVALID_OPTION'],
   [undefined, 'INVALID_OPTION'],
-])('%j is refused', (source, code) => {
-  expect(() => redis(source)).toThrow(expect.objectContaining({ code }));
+])('%j is refused', (source, expected) => {
+  expect(() => redis(source)).toThrow(code(expected));
 });
 
 test('a Cluster client is refused', () => {

@@ -4,6 +4,7 @@ import fc from 'fast-check';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { startService } from '../../../test/services';
 import { collect, eventually, gate, openBus } from '../../../test/support/buses';
+import { code } from '../../../test/support/matchers';
 import { ALL_SHARDS, EVERYTHING, envelope, limits, openClient, openStore, SCOPE } from './support';
 
 let url;
@@ -13,7 +14,6 @@ beforeAll(async () => {
   return () => server.dispose();
 });
 
-const code = (code) => expect.objectContaining({ code });
 const append = (store, envelopes, hold?) =>
   store.transaction(async (tx) => tx.append(envelopes.map((envelope) => ({ envelope, checkId: false, hold }))));
 

@@ -5,7 +5,7 @@ import { Redis, type RedisOptions } from 'ioredis';
 import { onTestFinished } from 'vitest';
 import { type Service, type Settings, startService } from '../../../test/services';
 
-export type Connection = Awaited<ReturnType<RedisStore['open']>>;
+type Connection = Awaited<ReturnType<RedisStore['open']>>;
 
 export const ALL_SHARDS = Array.from({ length: SHARD_COUNT }, (_, shard) => shard);
 export const EVERYTHING = { shards: ALL_SHARDS, skipLanes: [], skipTopics: [], limit: 1000, maxBytes: 2 ** 30 };

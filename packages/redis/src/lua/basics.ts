@@ -7,8 +7,8 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local operations = {}
 
-local BUSES = KEYS[1] .. ':buses'
-local function registerBus() call('SADD', BUSES, string.sub(PREFIX, #KEYS[1] + 2, -2)) end
+local BUSES, BUS_NAME = KEYS[1] .. ':buses', string.sub(PREFIX, #KEYS[1] + 2, -2)
+local function registerBus() call('SADD', BUSES, BUS_NAME) end
 
 -- Concatenation would round to 14 digits.
 local function digits(number) return string.format('%.0f', number) end

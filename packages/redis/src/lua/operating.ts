@@ -124,7 +124,7 @@ function operations.busNames()
   return names
 end
 
-function operations.forgetBus(a) call('SREM', BUSES, a.busName) end
+function operations.forgetBus() call('SREM', BUSES, BUS_NAME) end
 
 function operations.blockedKeys(a)
   local keys = {}
