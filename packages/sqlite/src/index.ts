@@ -6,7 +6,7 @@ import { pathOfUrl } from './pathOfUrl';
 import { sqlite } from './store/sqlite';
 import { sqliteDialect } from './store/sqliteDialect';
 
-export { pathOfUrl, sqlite, sqliteBroker, sqliteDialect };
+export { pathOfUrl, sqlite, sqliteBroker };
 
 export function createStore(url: string): Store<Database, Database> {
   return sqlite(pathOfUrl(url));

@@ -4,7 +4,8 @@ import { createBroker, sqliteBroker } from '@commitbus/sqlite';
 import Sqlite from 'better-sqlite3';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { code, startChild, tempFile, until } from './support';
+import { code } from '../../../test/support/matchers';
+import { startChild, tempFile, until } from './support';
 
 const topic = { name: 'orders' };
 const group = (name, ordered = true) => ({ name, ordered });

@@ -5,8 +5,9 @@ import { pathOfUrl, schemaSql, sqlite, sqliteBroker } from '@commitbus/sqlite';
 import Sqlite from 'better-sqlite3';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { code } from '../../../test/support/matchers';
 import { SharedFile } from '../src/database/SharedFile';
-import { code, holdOpen, startBus, startChild, tempFile, until } from './support';
+import { holdOpen, startBus, startChild, tempFile, until } from './support';
 
 function open(path) {
   const db = new Sqlite(path);

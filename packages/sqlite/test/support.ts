@@ -1,25 +1,16 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createBus } from '@commitbus/core';
 import { expect, onTestFinished, vi } from 'vitest';
+import { openBus } from '../../../test/support/buses';
+import { tempFolder } from '../../../test/support/tempFolder';
 
 export const until = (check) => vi.waitFor(check, { timeout: 30_000, interval: 5 });
-export const code = (value) => expect.objectContaining({ code: value });
+export const tempFile = (name = 'bus.db') => join(tempFolder(), name);
 
-export function tempFile(name = 'bus.db') {
-  const folder = mkdtempSync(join(tmpdir(), 'commitbus-sqlite-'));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  return join(folder, name);
-}
-
-export async function startBus(options) {
-  const bus = await createBus({ logger: false, ...(options.broker ? {} : { relay: false }), ...options });
-  onTestFinished(() => bus.close());
-  return bus;
-}
+/** Has the default name, as the buses of child.ts do, and relays only if it is given a broker. */
+export const startBus = (options) =>
+  openBus({ name: undefined, broker: undefined, relay: 'broker' in options, ...options });
 
 /** Runs one role of child.ts, and gives what it reports after it is ready. */
 export async function startChild(role, ...args) {

@@ -10,7 +10,8 @@ import {
   type SendResult,
   settledWithin,
 } from '@commitbus/core';
-import { type Connection, untilFree } from '../database/Connection';
+import type { Connection } from '../database/Connection';
+import { untilFree } from '../database/untilFree';
 import { Consumer } from './Consumer';
 import { Exchange } from './Exchange';
 import { Tables } from './Tables';

@@ -6,8 +6,9 @@ import {
   parseDuration,
   quote,
 } from '@commitbus/core';
-import { type Connection, untilFree } from '../database/Connection';
+import type { Connection } from '../database/Connection';
 import { connector } from '../database/connector';
+import { untilFree } from '../database/untilFree';
 import { SqliteBrokerConnection } from './SqliteBrokerConnection';
 import { createSchema, hasSchema } from './schema';
 

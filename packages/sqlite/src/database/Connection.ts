@@ -9,20 +9,7 @@ import { prepared } from './statements';
 const LENDER_TIMEOUT_MS = 5000;
 
 /** `lent` is the user's; `memory` outlives its connections; `file` was opened for this connection alone. */
-export type Origin = 'lent' | 'memory' | 'file';
-
-/** SQLite's own waiting blocks the event loop, so our attempts fail at once and the waiting happens here. */
-export async function untilFree<T>(attempt: () => T, signal?: AbortSignal): Promise<T> {
-  for (;;) {
-    signal?.throwIfAborted();
-    try {
-      return attempt();
-    } catch (error) {
-      if (!isBusy(error)) throw error;
-    }
-    await sleep(1);
-  }
-}
+type Origin = 'lent' | 'memory' | 'file';
 
 export class Connection {
   readonly file: SharedFile;

@@ -2,11 +2,12 @@ import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { CommitbusError, describeError, quote } from '@commitbus/core';
 import Sqlite, { type Database } from 'better-sqlite3';
-import { Connection, untilFree } from './Connection';
+import { Connection } from './Connection';
+import { untilFree } from './untilFree';
 
 const OPEN_TIMEOUT_MS = 10_000;
 
-export type Connect = (options: {
+type Connect = (options: {
   /** The error for a file that does not exist. Without it, the file is created. */
   absent?(path: string): CommitbusError;
   /** For a file that stays locked. */

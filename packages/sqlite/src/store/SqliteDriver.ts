@@ -8,10 +8,11 @@ import {
   type TransactionOptions,
 } from '@commitbus/sql';
 import Sqlite, { type Database } from 'better-sqlite3';
-import { type Connection, untilFree } from '../database/Connection';
+import type { Connection } from '../database/Connection';
 import { classify } from '../database/errors';
 import { SharedFile } from '../database/SharedFile';
 import { prepared } from '../database/statements';
+import { untilFree } from '../database/untilFree';
 import { asOwner, OpenTransaction } from './OpenTransaction';
 import { originalOf, revocable } from './revocable';
 import { sqliteDialect } from './sqliteDialect';

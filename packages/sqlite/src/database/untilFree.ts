@@ -1,0 +1,15 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isBusy } from './errors';
+
+/** SQLite's own waiting blocks the event loop, so our attempts fail at once and the waiting happens here. */
+export async function untilFree<T>(attempt: () => T, signal?: AbortSignal): Promise<T> {
+  for (;;) {
+    signal?.throwIfAborted();
+    try {
+      return attempt();
+    } catch (error) {
+      if (!isBusy(error)) throw error;
+    }
+    await sleep(1);
+  }
+}
