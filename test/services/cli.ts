@@ -13,7 +13,7 @@ const PUBLIC_NAMES = ALL_NAMES.filter((name) => !ON_REQUEST.includes(name));
 const USAGE = `Usage: npm run services -- up|down|kill|url [name...] [--state <folder>]
 
   up    start, or restart on the same ports and data
-  down  stop and delete
+  down  stop and delete; with no names, every instance
   kill  send SIGKILL and keep the data
   url   print the URL alone
 
@@ -53,7 +53,8 @@ async function main(): Promise<void> {
   const [command = '', ...given] = positionals;
   const action = Object.hasOwn(ACTIONS, command) ? ACTIONS[command] : undefined;
   if (!action) throw new Error(command ? `Unknown command ${JSON.stringify(command)}\n\n${USAGE}` : USAGE);
-  const names = given.length > 0 ? given.map(serviceName) : PUBLIC_NAMES;
+  const defaultNames = command === 'down' ? ALL_NAMES : PUBLIC_NAMES;
+  const names = given.length > 0 ? given.map(serviceName) : defaultNames;
 
   const stateFolder = values.state ?? fileURLToPath(new URL('../../.services', import.meta.url));
   mkdirSync(stateFolder, { recursive: true });

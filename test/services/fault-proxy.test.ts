@@ -2,9 +2,8 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { eventually } from '../support/buses';
 import { startFaultProxy } from './fault-proxy';
-
-const eventually = (read) => expect.poll(read, { timeout: 30_000, interval: 5 });
 
 function record(socket) {
   const peer = { socket, received: '', closed: false };

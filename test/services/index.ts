@@ -1,5 +1,5 @@
 export { type FaultProxy, startFaultProxy } from './fault-proxy';
-export { type JavaServerName, javaProgram, serverJars } from './java';
+export { javaProgram, serverJars } from './java';
 export { mavenJars } from './maven';
 export { startService } from './service';
 export type { Service, ServiceName, ServiceOptions, Settings } from './types';

@@ -31,7 +31,7 @@ export interface Command {
 }
 
 /** A server is ready when all that is given holds. */
-export interface Readiness {
+interface Readiness {
   log?: RegExp;
   port?: number;
   check?: () => Promise<boolean>;

@@ -20,7 +20,7 @@ const ARTIFACTS = {
   ],
 };
 
-export type JavaServerName = keyof typeof ARTIFACTS;
+type JavaServerName = keyof typeof ARTIFACTS;
 
 const JVM_FLAGS = [
   // A quick start on few cores.

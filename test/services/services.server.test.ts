@@ -1,13 +1,13 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import pg from 'pg';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { instanceFolders } from './folders';
+import { tempFolder } from '../support/tempFolder';
+import { createInstanceFolder, instanceFolders } from './folders';
 import { startFaultProxy, startService } from './index';
 
 const source = (file) => fileURLToPath(new URL(file, import.meta.url));
@@ -25,16 +25,17 @@ async function query(url, sql) {
 
 const folderOf = (url) => instanceFolders().find((folder) => existsSync(join(folder, `port-${new URL(url).port}`)));
 
-test('the command line starts, kills, restarts and deletes a server', async () => {
-  const state = mkdtempSync(join(tmpdir(), 'commitbus-state-'));
+function commandLine() {
+  const state = tempFolder();
   const services = async (...args) =>
     (await promisify(execFile)(process.execPath, ['--import', 'tsx', source('cli.ts'), '--state', state, ...args]))
       .stdout;
-  onTestFinished(async () => {
-    await services('down');
-    rmSync(state, { recursive: true });
-  });
+  onTestFinished(() => services('down'));
+  return { state, services };
+}
 
+test('the command line starts, kills, restarts and deletes a server', async () => {
+  const { state, services } = commandLine();
   const [first, second] = await Promise.all([services('up', 'postgres'), services('up', 'postgres')]);
   expect(second).toBe(first);
   const printed = await services('url', 'postgres');
@@ -56,6 +57,15 @@ test('the command line starts, kills, restarts and deletes a server', async () =
   expect([existsSync(folder), readdirSync(state)]).toEqual([false, []]);
   await expect(services('url', 'postgres')).rejects.toThrow('postgres is not up');
   await expect(services('up', 'postgress')).rejects.toThrow('Unknown service "postgress"');
+});
+
+test('down with no names also deletes what up starts only on request', async () => {
+  const { state, services } = commandLine();
+  const folder = createInstanceFolder('kafka-cluster');
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  writeFileSync(join(state, 'kafka-cluster.json'), JSON.stringify({ folder, ready: false }));
+  await services('down');
+  expect([existsSync(folder), readdirSync(state)]).toEqual([false, []]);
 });
 
 test('a library instance goes when its owner is killed', async () => {

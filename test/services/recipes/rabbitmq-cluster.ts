@@ -1,10 +1,9 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { NODES, nodeOf, startCluster } from '../cluster';
-import { debianProgram } from '../debian';
 import type { Command } from '../instance';
 import type { Endpoint, Recipe } from '../recipe';
-import { rabbitmq } from './rabbitmq';
+import { rabbitmq, rabbitmqProgram } from './rabbitmq';
 
 const nameOf = (node: number): string => `rabbit${node}@localhost`;
 
@@ -33,7 +32,7 @@ export const rabbitmqCluster: Recipe = {
       label: 'rabbitmq',
       startNodes: () => Promise.all(NODES.map(startNode)),
       async leaders() {
-        const ctl = await debianProgram('rabbitmqctl', 'rabbitmq-server', () => ['/usr/lib/rabbitmq/bin']);
+        const ctl = await rabbitmqProgram('rabbitmqctl');
         const own = { HOME: instance.home, RABBITMQ_CTL_ERL_ARGS: env?.RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS };
         const { stdout } = await promisify(execFile)(ctl, ['list_queues', 'leader', '--silent'], {
           env: { ...env, ...own, PATH: process.env.PATH, LANG: 'C.UTF-8' },

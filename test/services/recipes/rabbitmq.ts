@@ -12,10 +12,14 @@ const ERLANG_FLAGS = [
 // After a restart, a delay hop that is tried before its exchange is back would otherwise wait three minutes.
 const ADVANCED_CONFIG = '[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 2000}]}].';
 
+/** The script of the same name on PATH switches to the system's account and folders. */
+export function rabbitmqProgram(name: string): Promise<string> {
+  return debianProgram(name, 'rabbitmq-server', () => ['/usr/lib/rabbitmq/bin']);
+}
+
 export const rabbitmq: Recipe = {
   async start(instance, options) {
-    // The script of the same name on PATH switches to the system's account and folders.
-    const server = await debianProgram('rabbitmq-server', 'rabbitmq-server', () => ['/usr/lib/rabbitmq/bin']);
+    const server = await rabbitmqProgram('rabbitmq-server');
     const epmd = await debianProgram('epmd', 'erlang-base');
     const port = await instance.port('client');
     const epmdPort = await instance.port('epmd');

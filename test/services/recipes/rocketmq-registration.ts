@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { HOST } from '../ports';
 
-const UPDATE_BROKER_CONFIG = 25;
+export const UPDATE_BROKER_CONFIG = 25;
 const GET_ROUTE = 105;
 const REPLY_TIMEOUT_MS = 5000;
 

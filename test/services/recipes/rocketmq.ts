@@ -5,7 +5,7 @@ import { mavenJars } from '../maven';
 import { HOST } from '../ports';
 import { ACCOUNT, directEndpoint, type Recipe, settingLines } from '../recipe';
 import type { Settings } from '../types';
-import { brokerIsRegistered } from './rocketmq-registration';
+import { brokerIsRegistered, UPDATE_BROKER_CONFIG } from './rocketmq-registration';
 
 const CLUSTER = 'DefaultCluster';
 const PROXY_PREFIX = 'proxy.';
@@ -48,7 +48,7 @@ function authentication(password: string): Settings {
     authenticationMetadataProvider: `${providers}.LocalAuthenticationMetadataProvider`,
     'proxy.authenticationMetadataProvider': 'org.apache.rocketmq.proxy.auth.ProxyAuthenticationMetadataProvider',
     // The request with which `brokerIsRegistered` hurries the broker.
-    authenticationWhitelist: 25,
+    authenticationWhitelist: UPDATE_BROKER_CONFIG,
   };
 }
 
