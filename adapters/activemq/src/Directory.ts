@@ -73,7 +73,11 @@ export class Directory {
       if (count > 0) this.#groupCounts.set(source, count);
       else this.#groupCounts.delete(source);
     }
-    if (exists) this.#queues.add(queue);
-    else if (this.#queues.delete(queue)) this.onRemoved(queue);
+    if (exists) {
+      this.#queues.add(queue);
+    } else {
+      this.#queues.delete(queue);
+      this.onRemoved(queue);
+    }
   }
 }

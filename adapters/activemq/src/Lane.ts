@@ -8,7 +8,7 @@ const STALL_MS = 3000;
 /** After a failed hand-over, or one that came straight back, the lane works for at least this long. */
 const REST_MS = { stalled: 15_000, handedOver: 1000 };
 
-export interface LaneSetup {
+interface LaneSetup {
   link: Link;
   queue: string;
   selector: string;

@@ -10,7 +10,8 @@ import type { Directory } from './Directory';
 import { missingQueue, noGroup } from './errors';
 import type { Link } from './Link';
 import { destinationOf, isVirtual } from './names';
-import { hasScheduler, remembered } from './probes';
+import { hasScheduler } from './probes';
+import { remembered } from './remembered';
 import { sendHeaders } from './wire';
 
 /** An open transaction counts against a queue's memory limit, and one that exceeds it waits for ever. */

@@ -11,7 +11,8 @@ import type { Links } from './Dialer';
 import type { Directory } from './Directory';
 import { missingQueue } from './errors';
 import { destinationOf, queueOf } from './names';
-import { hasVirtualTopics, remembered } from './probes';
+import { hasVirtualTopics } from './probes';
+import { remembered } from './remembered';
 import { SEED_HEADER } from './wire';
 
 const SEED_RETURN_MS = 1000;

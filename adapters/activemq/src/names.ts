@@ -6,7 +6,7 @@ const VIRTUAL = 'VirtualTopic.';
 const ADDRESS = /^(?:\/(queue|topic)\/|(queue|topic):\/\/)?([^\s*>,?\p{Cc}]+(?: [^\s*>,?\p{Cc}]+)*)$/u;
 const GROUP_QUEUE = /^Consumer\.[^.]+\.(VirtualTopic\..+)$/;
 
-export interface Destination {
+interface Destination {
   kind: 'queue' | 'topic';
   name: string;
 }

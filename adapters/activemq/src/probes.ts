@@ -34,15 +34,3 @@ export async function hasVirtualTopics(link: Link): Promise<boolean> {
   const inbox = `/queue/Consumer.commitbus.${PROBE_TOPIC}`;
   return (await probe(link, inbox, { destination: `/topic/${PROBE_TOPIC}` })) !== undefined;
 }
-
-/** Asks until it has one answer. */
-export function remembered(ask: () => Promise<boolean>): () => Promise<boolean> {
-  let answer: Promise<boolean> | undefined;
-  return () => {
-    answer ??= ask().catch((error) => {
-      answer = undefined;
-      throw error;
-    });
-    return answer;
-  };
-}

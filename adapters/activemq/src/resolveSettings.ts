@@ -1,18 +1,23 @@
-import type { ConnectionOptions } from 'node:tls';
-import { CommitbusError, checkOptions, parseHosts, parseServerUrl } from '@commitbus/core';
+import {
+  CommitbusError,
+  checkOptions,
+  parseHosts,
+  parseServerUrl,
+  resolveTls,
+  type TlsSettings,
+  type TlsSyntax,
+  tlsParams,
+} from '@commitbus/core';
 import type { ActivemqOptions, ClientOptions } from './ActivemqOptions';
 
-const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'servername'];
+const TLS: TlsSyntax = { scheme: 'stomp+ssl' };
 const OWN_HEADERS = ['accept-version', 'heart-beat', 'login', 'passcode'];
 const HEARTBEAT_MS = { default: 1000, min: 100, max: 600_000 };
 
-export interface Settings {
+export interface Settings extends TlsSettings {
   hosts: { host: string; port: number }[];
   connectHeaders: Record<string, string | undefined>;
   client: ClientOptions & { heartbeat: [number, number] };
-  tls: ConnectionOptions | undefined;
-  /** Read at each connect, so that a renewed certificate is picked up. */
-  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
 }
 
 function invalid(message: string): CommitbusError {
@@ -56,7 +61,7 @@ export function resolveSettings(input: string | ActivemqOptions): Settings {
     hosts: 'array',
     username: 'string',
     password: 'string',
-    tls: typeof (input as ActivemqOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    tls: 'any',
     heartbeat: 'count',
     connectHeaders: 'object',
     clientOptions: 'object',
@@ -66,19 +71,13 @@ export function resolveSettings(input: string | ActivemqOptions): Settings {
     const message = "An ActiveMQ URL starts with stomp:// or stomp+ssl:// and names the broker's STOMP port";
     throw new CommitbusError('UNKNOWN_SCHEME', `${message}, usually 61613. List standbys as host:port,host:port`);
   }
-  const url = parseServerUrl(text, [...TLS_PARAMS, 'heartbeat']);
+  const url = parseServerUrl(text, [...tlsParams(TLS), 'heartbeat']);
   const { params } = url;
   if (url.path) throw new CommitbusError('INVALID_URL', 'An ActiveMQ URL has no path');
-  if (url.scheme === 'stomp+ssl' && options.tls === false)
-    throw invalid('A stomp+ssl:// URL cannot go with tls: false');
-  const secure = url.scheme === 'stomp+ssl' || Boolean(options.tls);
-  const tlsParam = TLS_PARAMS.find((name) => name in params);
-  if (tlsParam && !secure) throw invalid(`URL parameter '${tlsParam}' needs a stomp+ssl:// URL`);
-
+  const { tls, tlsFiles } = resolveTls(url, options.tls, TLS);
   const hosts = options.hosts ? parseHosts(options.hosts.join(',')) : url.hosts;
-  const { passphrase, servername } = params;
   return {
-    hosts: hosts.map(({ host, port }) => ({ host, port: port ?? (secure ? 61_614 : 61_613) })),
+    hosts: hosts.map(({ host, port }) => ({ host, port: port ?? (tls ? 61_614 : 61_613) })),
     connectHeaders: {
       ...checkConnectHeaders(options.connectHeaders),
       'accept-version': '1.2',
@@ -89,7 +88,7 @@ export function resolveSettings(input: string | ActivemqOptions): Settings {
       options.heartbeat ?? Number(params.heartbeat ?? HEARTBEAT_MS.default),
       options.clientOptions,
     ),
-    tls: secure ? { passphrase, servername, ...(typeof options.tls === 'object' && options.tls) } : undefined,
-    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+    tls,
+    tlsFiles,
   };
 }

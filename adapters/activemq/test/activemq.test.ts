@@ -36,7 +36,7 @@ test.for([
   ['failover:(tcp://a:61616,tcp://b:61616)', /standbys/],
   ['stomp://localhost/orders', /no path/],
   ['stomp://localhost?heartbeat=10', /milliseconds/],
-  ['stomp://localhost?cacertfile=ca.pem', /needs a stomp\+ssl/],
+  ['stomp://localhost?cacertfile=ca.pem', /needs the scheme stomp\+ssl/],
   [{ url: 'stomp+ssl://localhost', tls: false }, /tls: false/],
   [{ connectHeaders: { passcode: 'x' } }, /'password'/],
   [{ clientOptions: { maxHeader: 1 } }, /maxHeaders/],

@@ -27,7 +27,7 @@ export async function connect(options: string | ActivemqOptions, provision = tru
 }
 
 export async function join(connection: BrokerConnection, topic: BrokerTopic, group = plain, acking = true) {
-  const member = { acking, got: [] as Delivery[], bodies: [] as string[] };
+  const member = { got: [] as Delivery[], bodies: [] as string[] };
   await connection.provision(topic, [group]);
   const { close } = await connection.consume({
     topic,
@@ -38,7 +38,7 @@ export async function join(connection: BrokerConnection, topic: BrokerTopic, gro
     deliver(delivery) {
       member.got.push(delivery);
       member.bodies.push(Buffer.from(delivery.body).toString());
-      if (member.acking) delivery.ack();
+      if (acking) delivery.ack();
     },
   });
   return Object.assign(member, { close, has: (bodies: string[]) => eventually(() => member.bodies).toEqual(bodies) });

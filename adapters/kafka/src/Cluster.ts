@@ -1,8 +1,6 @@
 import { setMaxListeners } from 'node:events';
-import { readFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createSecureContext } from 'node:tls';
-import { asCommitbusError, type BrokerContext, CommitbusError, describeError, groupBy } from '@commitbus/core';
+import { type BrokerContext, CommitbusError, describeError, groupBy, loadTls } from '@commitbus/core';
 import { brokerError, codeOf, isCoordinatorAway } from './errors';
 import { Channel, protocolError } from './kafkajs';
 import { ERROR } from './protocol';
@@ -20,26 +18,10 @@ const PROBE_TOPIC = 'commitbus-probe';
 export const EARLIEST = -2;
 export const LATEST = -1;
 
-export interface TopicState {
+interface TopicState {
   /** The node of each partition, or -1. Empty if the topic cannot be seen. */
   leaders: number[];
   errorCode: number;
-}
-
-async function withTlsFiles(settings: Settings): Promise<Settings> {
-  if (!settings.tls) return settings;
-  try {
-    const tls = { ...settings.tls };
-    for (const [name, path] of Object.entries(settings.tlsFiles)) {
-      if (path !== undefined) tls[name as keyof Settings['tlsFiles']] ??= await readFile(path);
-    }
-    tls.secureContext ??= createSecureContext(tls);
-    return { ...settings, tls };
-  } catch (error) {
-    // Node's argument errors quote the value, which may be the passphrase.
-    if (error instanceof TypeError) throw new CommitbusError('INVALID_OPTION', 'A TLS option has the wrong type');
-    throw asCommitbusError(error, 'INVALID_OPTION', 'Cannot use the TLS settings for Kafka');
-  }
 }
 
 /** Every socket of one connection, and where the partitions are. Lost when its bootstrap server is. */
@@ -62,7 +44,7 @@ export class Cluster {
   }
 
   static async connect(settings: Settings, context: BrokerContext): Promise<Cluster> {
-    const cluster = new Cluster(await withTlsFiles(settings), context);
+    const cluster = new Cluster({ ...settings, tls: await loadTls('Kafka', settings) }, context);
     try {
       await cluster.#bootstrap();
     } catch (error) {

@@ -12,7 +12,7 @@ const SHORT_POLL_MS = { min: 5, max: 500 };
 const RETRY_MS = 250;
 const MAX_RESPONSE_BYTES = 32 * 2 ** 20;
 
-export interface FetchListener {
+interface FetchListener {
   fetched(): void;
   /** The log is shorter than the cursor's position, and must be read again from `offset`. */
   rewind(cursor: Cursor, offset: string): void;

@@ -10,7 +10,7 @@ const CLOSE_MS = 1500;
 /** A join can take seconds, and the group misses nothing meanwhile. This is enough to hear of a refusal. */
 const JOIN_WAIT_MS = 1000;
 
-export interface ReaderOptions extends Recipient {
+interface ReaderOptions extends Recipient {
   groupId: string;
   startAt: 'earliest' | 'latest';
   heartbeatMs: number;

@@ -1,13 +1,14 @@
-import type {
-  BrokerConnection,
-  BrokerConsumer,
-  BrokerGroup,
-  BrokerTopic,
-  ConsumeRequest,
-  Delivery,
-  Finding,
-  OutgoingMessage,
-  SendResult,
+import {
+  type BrokerConnection,
+  type BrokerConsumer,
+  type BrokerGroup,
+  type BrokerTopic,
+  type ConsumeRequest,
+  type Delivery,
+  type Finding,
+  type OutgoingMessage,
+  Pending,
+  type SendResult,
 } from '@commitbus/core';
 import { Admin } from './Admin';
 import type { Cluster } from './Cluster';
@@ -42,7 +43,7 @@ export class KafkaConnection implements BrokerConnection {
   /** With the topic of each. */
   readonly #consumers = new Map<BrokerConsumer, string>();
   readonly #forwarders = new Map<string, Forwarder>();
-  readonly #leaving = new Set<Promise<unknown>>();
+  readonly #leaving = new Pending();
   #closed = false;
 
   constructor(cluster: Cluster, stranded: StrandedIds) {
@@ -85,10 +86,7 @@ export class KafkaConnection implements BrokerConnection {
     const consumer: BrokerConsumer = {
       close: async () => {
         this.#consumers.delete(consumer);
-        const leaving = Promise.all([reader.close(), this.#releaseForwarder(topic)]);
-        this.#leaving.add(leaving);
-        await leaving;
-        this.#leaving.delete(leaving);
+        await this.#leaving.add(Promise.all([reader.close(), this.#releaseForwarder(topic)]));
       },
     };
     this.#consumers.set(consumer, topic);
@@ -117,7 +115,7 @@ export class KafkaConnection implements BrokerConnection {
 
   async close(): Promise<void> {
     this.#closed = true;
-    await Promise.all([...this.#leaving, ...[...this.#consumers.keys()].map((consumer) => consumer.close())]);
+    await Promise.all([this.#leaving.all(), ...[...this.#consumers.keys()].map((consumer) => consumer.close())]);
     this.#cluster.close();
   }
 

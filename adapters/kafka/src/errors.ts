@@ -1,4 +1,4 @@
-import { asCommitbusError, type CommitbusError, type ErrorCode } from '@commitbus/core';
+import { asCommitbusError, type CommitbusError, type ErrorCode, isCertificateError } from '@commitbus/core';
 import { ERROR } from './protocol';
 
 const CODES: Record<number, ErrorCode> = {
@@ -27,9 +27,9 @@ export function isCoordinatorAway(error: unknown): boolean {
 }
 
 export function codeOf(error: unknown): ErrorCode {
-  const { code = '', name } = error as { code?: string | number; name?: string };
+  const { code, name } = error as { code?: string | number; name?: string };
   if (typeof code === 'number') return CODES[code] ?? 'BROKER_UNAVAILABLE';
-  const refused = name === 'KafkaJSSASLAuthenticationError' || /CERT|UNABLE_TO_VERIFY|UNKNOWN_CA/.test(code);
+  const refused = name === 'KafkaJSSASLAuthenticationError' || isCertificateError(error);
   return refused ? 'AUTH_FAILED' : 'BROKER_UNAVAILABLE';
 }
 

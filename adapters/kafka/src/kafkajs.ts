@@ -48,8 +48,7 @@ export class Channel {
   readonly address: Address;
   /** Why it is closed. */
   error: Error | undefined;
-  /** Requests wait for this by themselves. */
-  readonly opened: Promise<void>;
+  readonly #opened: Promise<void>;
   readonly #connection: InstanceType<typeof Connection>;
   readonly #requestTimeout: number;
   readonly #onClose: (error: Error) => void;
@@ -74,13 +73,13 @@ export class Channel {
       socketFactory: (options: never) => this.#adopt((client.socketFactory ?? defaultSocketFactory())(options)),
     });
     this.#mend();
-    this.opened = this.#watch(this.#open(), client.connectionTimeout);
-    this.opened.catch((error) => this.close(error));
+    this.#opened = this.#watch(this.#open(), client.connectionTimeout);
+    this.#opened.catch((error) => this.close(error));
   }
 
   /** `holdMs` is how long the broker may rightly keep the answer back. */
   async request<Api extends keyof Responses>(api: Api, params: object, holdMs = 0): Promise<Responses[Api]> {
-    await this.opened;
+    await this.#opened;
     return this.#watch(this.#send(api, params), this.#requestTimeout + holdMs);
   }
 

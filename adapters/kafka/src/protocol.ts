@@ -59,7 +59,7 @@ export interface FetchedPartition extends Outcome {
   messages: FetchedRecord[];
 }
 
-export interface TopicMetadata {
+interface TopicMetadata {
   topic: string;
   topicErrorCode: number;
   partitionMetadata: { partitionId: number; leader: number }[];

@@ -1,18 +1,18 @@
-import type { ConnectionOptions } from 'node:tls';
 import {
-  booleanParam,
   CommitbusError,
   checkOptions,
   parseHosts,
   parseServerUrl,
+  resolveTls,
   type ServerUrl,
+  type TlsSettings,
+  tlsParams,
 } from '@commitbus/core';
 import type { KafkaOptions } from './KafkaOptions';
 
 const MECHANISMS = ['plain', 'scram-sha-256', 'scram-sha-512'] as const;
-const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'servername'];
 const NUMBER_PARAMS = ['partitions', 'replicationFactor', 'sessionTimeout', 'requestTimeout', 'connectionTimeout'];
-const PARAMS = ['tls', ...TLS_PARAMS, 'mechanism', 'clientId', ...NUMBER_PARAMS];
+const PARAMS = [...tlsParams(), 'mechanism', 'clientId', ...NUMBER_PARAMS];
 /** Fits Kafka's 32-bit fields, and Node's timers when two are added. */
 const MAX_NUMBER = 2 ** 30 - 1;
 
@@ -23,11 +23,8 @@ export interface Address {
 
 type Client = NonNullable<KafkaOptions['client']>;
 
-export interface Settings {
+export interface Settings extends TlsSettings {
   hosts: Address[];
-  tls: ConnectionOptions | undefined;
-  /** Read at each connect, so that a renewed certificate is picked up. */
-  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
   partitions: number;
   replicationFactor: number | undefined;
   topicConfig: NonNullable<KafkaOptions['topicConfig']>;
@@ -46,7 +43,7 @@ function checkShape(input: string | KafkaOptions): KafkaOptions {
     username: 'string',
     password: 'string',
     mechanism: 'string',
-    tls: typeof (input as KafkaOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    tls: 'any',
     partitions: 'count',
     replicationFactor: 'count',
     topicConfig: 'object',
@@ -85,16 +82,6 @@ function saslOf(options: KafkaOptions, url: ServerUrl): Client['sasl'] {
   return { mechanism, username, password } as Client['sasl'];
 }
 
-function tlsOf({ tls }: KafkaOptions, url: ServerUrl): Settings['tls'] {
-  const { passphrase, servername } = url.params;
-  if (tls ?? booleanParam(url, 'tls')) {
-    return { passphrase, ...(servername && { servername }), ...(typeof tls === 'object' && tls) };
-  }
-  const stray = TLS_PARAMS.find((name) => name in url.params);
-  if (stray) throw invalid(`URL parameter '${stray}' needs tls=true`);
-  return undefined;
-}
-
 export function resolveSettings(input: string | KafkaOptions): Settings {
   const options = checkShape(input);
   const url = parseServerUrl(options.url ?? 'kafka://localhost', PARAMS);
@@ -117,8 +104,7 @@ export function resolveSettings(input: string | KafkaOptions): Settings {
   const hosts = options.hosts ? parseHosts(options.hosts.join(',')) : url.hosts;
   return {
     hosts: hosts.map(({ host, port = 9092 }) => ({ host, port })),
-    tls: tlsOf(options, url),
-    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+    ...resolveTls(url, options.tls),
     partitions: number('partitions', options.partitions) ?? 8,
     replicationFactor: number('replicationFactor', options.replicationFactor),
     topicConfig: options.topicConfig ?? {},

@@ -1,7 +1,6 @@
 import type { BrokerTopic } from '@commitbus/core';
 import type { Channel, Options } from 'amqplib';
-import { destinationOf, rungName } from './names';
-import type { Route } from './wire';
+import { destinationOf, type Route, rungName } from './names';
 
 // A delay is a binary number of ticks. Rung n holds a message for 2^(n-1) ticks if that digit is 1, and else passes it
 // down. Rung 0 hands it to the topic. All messages in a queue wait equally long, so none is behind one due later.

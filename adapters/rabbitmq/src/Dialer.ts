@@ -1,7 +1,4 @@
-import { readFile } from 'node:fs/promises';
-import { createSecureContext } from 'node:tls';
-import { asCommitbusError, CommitbusError, describeError, HostRotation, quote } from '@commitbus/core';
-import type { SocketOptions } from 'amqplib';
+import { CommitbusError, describeError, HostRotation, isCertificateError, loadTls, quote } from '@commitbus/core';
 import { Link } from './Link';
 import type { Settings } from './resolveSettings';
 
@@ -21,7 +18,7 @@ export class Dialer {
   }
 
   async dial(): Promise<Links> {
-    const socket = await this.#socketOptions();
+    const socket = { ...this.#settings.socket, ...(await loadTls('RabbitMQ', this.#settings)) };
     return this.#hosts.dial(async ({ host, port }, timeoutMs) => {
       const open = (role: string): Promise<Link> =>
         Link.open({ ...this.#settings.connect, hostname: host, port }, socket, role, timeoutMs);
@@ -47,24 +44,6 @@ export class Dialer {
     if (text.startsWith('Expected ConnectionOpenOk')) {
       return `the virtual host ${quote(this.#settings.vhost)} does not exist, or this user may not open it`;
     }
-    const { code = '' } = error as NodeJS.ErrnoException;
-    return /CERT|UNABLE_TO_VERIFY|UNKNOWN_CA/.test(code) ? `a TLS certificate was not accepted: ${text}` : undefined;
-  }
-
-  async #socketOptions(): Promise<SocketOptions> {
-    const { socket, tlsFiles, connect } = this.#settings;
-    if (connect.protocol !== 'amqps') return socket;
-    try {
-      const options = { ...socket };
-      for (const name of ['ca', 'cert', 'key'] as const) {
-        const path = tlsFiles[name];
-        if (path !== undefined) options[name] ??= await readFile(path);
-      }
-      return { ...options, secureContext: options.secureContext ?? createSecureContext(options) };
-    } catch (error) {
-      // Node's argument errors quote the value, which may be the passphrase.
-      if (error instanceof TypeError) throw new CommitbusError('INVALID_OPTION', 'A TLS option has the wrong type');
-      throw asCommitbusError(error, 'INVALID_OPTION', 'Cannot use the TLS settings for RabbitMQ');
-    }
+    return isCertificateError(error) ? `a TLS certificate was not accepted: ${text}` : undefined;
   }
 }

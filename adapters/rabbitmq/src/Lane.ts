@@ -8,7 +8,7 @@ import { QueueReader, type ReaderEvents } from './QueueReader';
  */
 const PREFETCH = 64;
 
-export interface LaneEvents extends ReaderEvents {
+interface LaneEvents extends ReaderEvents {
   /** The broker has made this member the owner. The lane delivers nothing until `keep`. */
   claimed(): void;
   /** How many deliveries of this lane may be unacked. */
@@ -36,11 +36,11 @@ export class Lane {
     if (this.state === 'closed') return;
     this.state = 'waiting';
     this.#buffered = new Queue();
-    this.#reader = new QueueReader(this.#queue, {
+    this.#reader = new QueueReader(this.#link, this.#queue, PREFETCH, {
       deliver: (delivery) => this.#receive(delivery),
       lost: this.#events.lost,
     });
-    await this.#reader.start(this.#link, PREFETCH);
+    await this.#reader.start();
   }
 
   keep(): void {

@@ -1,5 +1,3 @@
-import type { Socket } from 'node:net';
-import type { Readable } from 'node:stream';
 import { settledWithin, withDeadline } from '@commitbus/core';
 import {
   type Channel,
@@ -9,45 +7,12 @@ import {
   type Options,
   type SocketOptions,
 } from 'amqplib';
+import { mendAmqplib } from './mendAmqplib';
 
 export const CLOSE_MS = 1500;
 
 /** Called once, with the broker's reason if it gave one. */
 type OnClosed = (error: Error) => void;
-
-/** amqplib writes each frame by itself. This makes one system call of all that it writes in a turn. */
-function coalesceWrites(socket: Socket): void {
-  const write = socket.write.bind(socket);
-  const uncork = (): void => socket.uncork();
-  socket.write = (frame: Uint8Array): boolean => {
-    if (socket.writableCorked === 0) {
-      socket.cork();
-      process.nextTick(uncork);
-    }
-    return write(frame);
-  };
-}
-
-/** The parts of amqplib's connection that its types leave out. */
-interface RawConnection {
-  stream: Socket;
-  channels: { buffer: Readable }[];
-  freeChannels: { set(channel: number): void; clear(channel: number): void };
-  releaseChannel(channel: number): void;
-}
-
-/**
- * amqplib reuses the number of a channel that the broker closed while frames of the old one still wait to be written,
- * and the broker then ends the connection. This keeps the number taken until they are out.
- */
-function postponeChannelReuse(connection: RawConnection): void {
-  const release = connection.releaseChannel.bind(connection);
-  connection.releaseChannel = (channel): void => {
-    connection.channels[channel]?.buffer.once('end', () => connection.freeChannels.clear(channel));
-    release(channel);
-    connection.freeChannels.set(channel);
-  };
-}
 
 /** Never rejects. Settles when the broker answers or the connection ends. */
 export async function closeChannel(channel: Channel): Promise<void> {
@@ -71,9 +36,7 @@ export class Link {
     this.ended = new Promise((resolve) => {
       model.on('close', (error) => resolve(error ?? new Error('The connection was closed')));
     });
-    const connection = model.connection as unknown as RawConnection;
-    coalesceWrites(connection.stream);
-    postponeChannelReuse(connection);
+    mendAmqplib(model);
   }
 
   static async open(target: Options.Connect, options: SocketOptions, role: string, timeoutMs: number): Promise<Link> {
@@ -82,7 +45,7 @@ export class Link {
     const socketOptions = { ...options, clientProperties, signal: socket.signal };
     const opening = connect(target, socketOptions).then((model) => new Link(model, socket));
     try {
-      return await withDeadline(opening, timeoutMs, () => new Error(`no answer in ${Math.round(timeoutMs)} ms`));
+      return await withDeadline(opening, timeoutMs, () => new Error(`no answer in ${timeoutMs} ms`));
     } catch (error) {
       socket.abort();
       throw error;

@@ -11,7 +11,6 @@ const BALANCE_MS = 500;
  * more than its share leaves the rest, which pass down the line until one has room. No lane is ever without a taker.
  */
 export class OrderedReader {
-  readonly #link: Link;
   readonly #membership: QueueReader;
   readonly #lanes: Lane[];
   readonly #window: number;
@@ -20,8 +19,7 @@ export class OrderedReader {
   #balancing = false;
 
   constructor(link: Link, request: ConsumeRequest) {
-    this.#link = link;
-    this.#membership = new QueueReader(membersQueue(request.topic, request.group), {
+    this.#membership = new QueueReader(link, membersQueue(request.topic, request.group), 1, {
       deliver: (stray) => stray.ack(),
       lost: (error) => request.lost(error),
     });
@@ -40,7 +38,7 @@ export class OrderedReader {
 
   async start(): Promise<void> {
     this.#timer = setInterval(() => void this.#balance(), BALANCE_MS).unref();
-    await this.#membership.start(this.#link, 1);
+    await this.#membership.start();
     await Promise.all(this.#lanes.map((lane) => lane.join()));
   }
 

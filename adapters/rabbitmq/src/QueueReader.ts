@@ -11,7 +11,9 @@ export interface ReaderEvents {
 
 /** One consumer on a channel of its own. Closing the channel hands its unacked messages back in one step, in order. */
 export class QueueReader {
+  readonly #link: Link;
   readonly #queue: string;
+  readonly #prefetch: number;
   readonly #events: ReaderEvents;
   /** Delivery tags, ascending. */
   readonly #unacked = new Set<number>();
@@ -20,17 +22,19 @@ export class QueueReader {
   #consuming = false;
   #ended = false;
 
-  constructor(queue: string, events: ReaderEvents) {
+  constructor(link: Link, queue: string, prefetch: number, events: ReaderEvents) {
+    this.#link = link;
     this.#queue = queue;
+    this.#prefetch = prefetch;
     this.#events = events;
   }
 
-  async start(link: Link, prefetch: number): Promise<void> {
+  async start(): Promise<void> {
     try {
-      const channel = await link.channel((error) => this.#lose(this.#failure(error)));
+      const channel = await this.#link.channel((error) => this.#lose(this.#failure(error)));
       this.#channel = channel;
       if (this.#ended) return await closeChannel(channel);
-      await channel.prefetch(prefetch);
+      await channel.prefetch(this.#prefetch);
       await channel.consume(this.#queue, (message) => this.#receive(message));
       this.#consuming = true;
     } catch (error) {

@@ -72,16 +72,19 @@ export class RabbitmqConnection implements BrokerConnection {
     const link = this.#links.consuming;
     const reader = request.group.ordered
       ? new OrderedReader(link, request)
-      : new QueueReader(queuesOf(request.topic, request.group)[0], request);
+      : new QueueReader(
+          link,
+          queuesOf(request.topic, request.group)[0],
+          Math.min(request.window, MAX_PREFETCH),
+          request,
+        );
     const close = async (): Promise<void> => {
       await settledWithin(reader.close(), CLOSE_MS);
       this.#readers.delete(reader);
     };
     this.#readers.add(reader);
     try {
-      await (reader instanceof OrderedReader
-        ? reader.start()
-        : reader.start(link, Math.min(request.window, MAX_PREFETCH)));
+      await reader.start();
     } catch (error) {
       await close();
       throw error;

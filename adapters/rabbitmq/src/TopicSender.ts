@@ -11,9 +11,9 @@ import type { ConfirmChannel, Message } from 'amqplib';
 import { delayRoute, digitsOf, MAX_DELAY_MS } from './DelayLadder';
 import { brokerError, noGroup, tooLarge } from './errors';
 import type { Link } from './Link';
-import { destinationOf } from './names';
+import { destinationOf, type Route } from './names';
 import type { Topology } from './Topology';
-import { publish, type Route, SEQUENCE_HEADER } from './wire';
+import { publish, SEQUENCE_HEADER } from './wire';
 
 /** A stale "yes" loses nothing: the last delay queue keeps what it cannot route. */
 const GROUP_CHECK_MS = 1000;

@@ -10,14 +10,17 @@ function part(name: string): string {
   return physicalName(name, { allowed: /^(?!amq(\.|$))/, maxLength: 80 });
 }
 
-export interface Destination {
+export interface Route {
   exchange: string;
   routingKey: string;
+}
+
+interface Destination extends Route {
   /** What a group binds with to get the topic's messages. */
   bindingKeys: string[];
 }
 
-export function checkAddress(address: string): string {
+function checkAddress(address: string): string {
   if (address && Buffer.byteLength(address) <= MAX_ADDRESS_BYTES) return address;
   throw new CommitbusError('INVALID_OPTION', `The address ${quote(address)} must be 1 to ${MAX_ADDRESS_BYTES} bytes`);
 }

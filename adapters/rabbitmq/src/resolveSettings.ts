@@ -1,21 +1,29 @@
-import { CommitbusError, checkOptions, parseHosts, parseServerUrl, type ServerUrl } from '@commitbus/core';
+import {
+  CommitbusError,
+  checkOptions,
+  parseHosts,
+  parseServerUrl,
+  resolveTls,
+  type ServerUrl,
+  type TlsSettings,
+  type TlsSyntax,
+  tlsParams,
+} from '@commitbus/core';
 import { credentials, type Options, type SocketOptions } from 'amqplib';
 import type { RabbitmqOptions } from './RabbitmqOptions';
 
 /** amqplib gives up after two to three silent intervals. */
 const HEARTBEAT_SECONDS = 3;
-const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'server_name_indication'];
+const TLS: TlsSyntax = { scheme: 'amqps', serverNameParam: 'server_name_indication' };
 const NUMBER_PARAMS = ['heartbeat', 'frameMax', 'channelMax'] as const;
-const PARAMS = [...TLS_PARAMS, ...NUMBER_PARAMS, 'auth_mechanism'];
+const PARAMS = [...tlsParams(TLS), ...NUMBER_PARAMS, 'auth_mechanism'];
 const RANGES = { heartbeat: [1, 65_535], channelMax: [0, 65_535], frameMax: [32_768, 2 ** 31 - 1] } as const;
 
-export interface Settings {
+export interface Settings extends TlsSettings {
   hosts: { host: string; port: number }[];
   vhost: string;
   connect: Options.Connect;
   socket: SocketOptions;
-  /** Read at each connect, so that a renewed certificate is picked up. */
-  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
 }
 
 function invalid(message: string): CommitbusError {
@@ -61,7 +69,7 @@ export function resolveSettings(input: string | RabbitmqOptions): Settings {
     username: 'string',
     password: 'string',
     vhost: 'string',
-    tls: typeof (input as RabbitmqOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    tls: 'any',
     connectOptions: 'object',
     socketOptions: 'object',
   });
@@ -70,32 +78,23 @@ export function resolveSettings(input: string | RabbitmqOptions): Settings {
   }
   const url = parseUrl(options.url ?? 'amqp://localhost');
   const { params } = url;
-  if (url.scheme === 'amqps' && options.tls === false) throw invalid('An amqps:// URL cannot go with tls: false');
-  const secure = url.scheme === 'amqps' || Boolean(options.tls);
-  const tlsParam = TLS_PARAMS.find((name) => name in params);
-  if (tlsParam && !secure) throw invalid(`URL parameter '${tlsParam}' needs an amqps:// URL`);
-
+  const { tls, tlsFiles } = resolveTls(url, options.tls, TLS);
   const hosts = options.hosts ? parseHosts(options.hosts.join(',')) : url.hosts;
   const vhost = options.vhost || url.path || '/';
   return {
-    hosts: hosts.map(({ host, port }) => ({ host, port: port ?? (secure ? 5671 : 5672) })),
+    hosts: hosts.map(({ host, port }) => ({ host, port: port ?? (tls ? 5671 : 5672) })),
     vhost,
     connect: {
       ...tuning(params, options.connectOptions),
-      protocol: secure ? 'amqps' : 'amqp',
+      protocol: tls ? 'amqps' : 'amqp',
       username: options.username ?? url.username,
       password: options.password ?? url.password,
       // amqplib decodes it.
       vhost: encodeURIComponent(vhost.toWellFormed()),
     },
-    socket: {
-      noDelay: true,
-      passphrase: params.passphrase,
-      servername: params.server_name_indication,
-      ...mechanism(params.auth_mechanism),
-      ...(typeof options.tls === 'object' && options.tls),
-      ...options.socketOptions,
-    },
-    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+    socket: { noDelay: true, ...mechanism(params.auth_mechanism), ...options.socketOptions },
+    // amqplib takes TLS options among those of the socket.
+    tls: tls && { ...tls, ...options.socketOptions },
+    tlsFiles,
   };
 }

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { type Delivery, type OutgoingMessage, stableHash } from '@commitbus/core';
 import type { Channel, ConfirmChannel, Message, Options } from 'amqplib';
-import { LANE_COUNT } from './names';
+import { LANE_COUNT, type Route } from './names';
 
 /** Picks the queue in every ordered group. */
 export const LANE_HEADER = 'commitbus-lane';
@@ -12,11 +12,6 @@ const SHORT_STRING_BYTES = 255;
 /** Headers that the broker, its bundled plugins or this adapter read or write. */
 const RESERVED =
   /^(?:CC|BCC|__proto__|timestamp_in_ms|commitbus-(?:lane|sequence)|x-(?:death|(?:first|last)-death-.*|delivery-count|acquired-count|delay|received-from|shovelled.*|stream-.*|opt-.*|amqp-1\.0-.*))$/s;
-
-export interface Route {
-  exchange: string;
-  routingKey: string;
-}
 
 export function carriesHeader(name: string, value: string): boolean {
   const fits = name !== '' && Buffer.byteLength(name) <= SHORT_STRING_BYTES;

@@ -1,11 +1,9 @@
 import { spawn } from 'node:child_process';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { createBus } from '@commitbus/core';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { type Service, startService } from '../../../test/services';
-import { javaProgram } from '../../../test/services/java';
-import { mavenJars } from '../../../test/services/maven';
+import { javaProgram, mavenJars, type Service, startService } from '../../../test/services';
+import { openBus } from '../../../test/support/buses';
 import { rawChannel, until } from './support';
 
 let server: Service;
@@ -21,14 +19,8 @@ beforeAll(async () => {
 });
 afterAll(() => server.dispose());
 
-async function openBus(topics = {}) {
-  const bus = await createBus({ broker: server.url, store: 'sqlite::memory:', topics, logger: false });
-  onTestFinished(() => bus.close());
-  return bus;
-}
-
 test.for([false, true])('garbage becomes dead letters with its bytes (ordered: %s)', async (ordered) => {
-  const bus = await openBus();
+  const bus = await openBus({ broker: server.url });
   const topic = `garbage-${ordered}`;
   const handled: unknown[] = [];
   await bus.subscribe(topic, { group: 'g', ordered }, ({ data }) => void handled.push(data));
@@ -55,10 +47,11 @@ test("the Java client's messages are deduplicated on its own queue, and it reads
   createInterface(peer.stdout).on('line', (line) => lines.push(line));
   await until(() => expect(lines).toEqual(['published']));
 
-  const bus = await openBus({
+  const topics = {
     orders: { address: 'java', groups: [{ name: 'stock', address: 'java.orders' }] },
     replies: { address: 'java/replies.stock' },
-  });
+  };
+  const bus = await openBus({ broker: server.url, topics });
   const handled = [];
   const subscription = await bus.subscribe('orders', { group: 'stock', concurrency: 1 }, ({ id, data, headers }) => {
     handled.push({ id, data, headers });

@@ -35,7 +35,7 @@ test.each([
   ['amqp://u:s3cret@h?hartbeat=1', 'INVALID_OPTION', "Did you mean 'heartbeat'"],
   ['amqp://u:s3cret@h?heartbeat=0', 'INVALID_OPTION', 'from 1 to'],
   ['amqp://u:s3cret@h?frameMax=4096', 'INVALID_OPTION', 'from 32768 to'],
-  ['amqp://u:s3cret@h?cacertfile=/ca', 'INVALID_OPTION', 'needs an amqps'],
+  ['amqp://u:s3cret@h?cacertfile=/ca', 'INVALID_OPTION', 'needs the scheme amqps'],
   ['amqp://u:s3cret#/@h', 'INVALID_URL', 'percent-encode'],
   ['kafka://u:s3cret@h', 'UNKNOWN_SCHEME', 'amqp://'],
 ])('refuses %j', async (input, code, words) => {

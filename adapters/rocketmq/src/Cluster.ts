@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { CommitbusError, quote } from '@commitbus/core';
 import { unavailable } from './errors';
 import { openSocket } from './openSocket';
+import { MASTER_ID } from './protocol';
 import { type Fields, RemotingSocket, type Reply } from './RemotingSocket';
 import { type Host, hostText, type Settings } from './resolveSettings';
 
@@ -25,7 +26,6 @@ export const REQUEST = {
 const NO_PERMISSION = 16;
 /** No such topic, offset or group. */
 const ABSENT = [17, 22, 26];
-const MASTER_ID = 0;
 const CONNECT_TIMEOUT_MS = 4000;
 
 type Request = keyof typeof REQUEST;
@@ -36,7 +36,7 @@ interface BrokerData {
 }
 
 /** A topic's queues on one master broker. */
-export interface Placement {
+interface Placement {
   broker: Host;
   queues: number;
 }

@@ -1,6 +1,4 @@
-import { readFile } from 'node:fs/promises';
-import { createSecureContext } from 'node:tls';
-import { asCommitbusError, CommitbusError, describeError, HostRotation, hasCode } from '@commitbus/core';
+import { CommitbusError, describeError, HostRotation, hasCode, loadTls } from '@commitbus/core';
 import { REQUEST } from './Cluster';
 import { unavailable } from './errors';
 import { openSocket } from './openSocket';
@@ -9,21 +7,6 @@ import { RemotingSocket } from './RemotingSocket';
 import { type Host, hostText, type Settings } from './resolveSettings';
 
 const PROBE_TIMEOUT_MS = 1500;
-
-async function withTlsFiles(settings: Settings): Promise<Settings> {
-  if (!settings.tls) return settings;
-  try {
-    const tls = { ...settings.tls };
-    for (const name of ['ca', 'cert', 'key'] as const) {
-      const path = settings.tlsFiles[name];
-      if (path !== undefined) tls[name] ??= await readFile(path);
-    }
-    createSecureContext(tls);
-    return { ...settings, tls };
-  } catch (error) {
-    throw asCommitbusError(error, 'INVALID_OPTION', "Cannot use RocketMQ's TLS settings");
-  }
-}
 
 async function dialHost(at: Host, settings: Settings, timeoutMs: number): Promise<ProxyChannel> {
   const deadline = performance.now() + timeoutMs;
@@ -69,7 +52,7 @@ export class Dialer {
   }
 
   async dial(): Promise<ProxyChannel> {
-    const settings = await withTlsFiles(this.#settings);
+    const settings = { ...this.#settings, tls: await loadTls('RocketMQ', this.#settings) };
     return this.#proxies.dial((proxy, timeoutMs) => dialHost(proxy, settings, timeoutMs));
   }
 }

@@ -5,6 +5,7 @@ import {
   CommitbusError,
   type ConsumeRequest,
   groupBy,
+  Pending,
   quote,
   settledWithin,
 } from '@commitbus/core';
@@ -30,7 +31,7 @@ const CLOSE_TIMEOUT_MS = 1700;
 /** What a group has when it is absent, or when the broker created it unasked. */
 const DEFAULT_MAX_DELIVERIES = 17;
 
-export interface ReaderParts {
+interface ReaderParts {
   channel: ProxyChannel;
   routes: Routes;
   warn(error: unknown): void;
@@ -61,7 +62,7 @@ export class GroupReader implements BrokerConsumer {
   readonly #sources = new Map<string, Source>();
   /** The attempts that are being repeated. */
   readonly #repeating = new Set<string>();
-  readonly #polls = new Set<Promise<void>>();
+  readonly #polls = new Pending();
   #waiting: (() => void)[] = [];
   readonly #timers: NodeJS.Timeout[] = [];
   #stopped = false;
@@ -101,7 +102,7 @@ export class GroupReader implements BrokerConsumer {
     this.#wake();
     if (this.#closing) return this.#closing;
     this.#closing = settledWithin(this.#leases.close(), CLOSE_TIMEOUT_MS).then();
-    void this.#session.close(Promise.allSettled([...this.#polls]).then(() => this.#leases.close()));
+    void this.#session.close(this.#polls.settled().then(() => this.#leases.close()));
     return this.#closing;
   }
 
@@ -184,11 +185,9 @@ export class GroupReader implements BrokerConsumer {
   }
 
   #poll(source: Source, attemptId: string, batchSize: number): Promise<void> {
-    const poll = this.#receive(source, attemptId, batchSize).then((received) =>
-      this.#take(source, attemptId, received),
+    return this.#polls.add(
+      this.#receive(source, attemptId, batchSize).then((received) => this.#take(source, attemptId, received)),
     );
-    this.#polls.add(poll);
-    return poll.finally(() => this.#polls.delete(poll));
   }
 
   #take(source: Source, attemptId: string, received: Received[]): void {

@@ -10,7 +10,7 @@ import { readMessage } from './wire';
 const { SOURCE_CLIENT, SOURCE_SERVER_CHECK } = model.TransactionSource;
 const RESOLUTIONS = { commit: model.TransactionResolution.COMMIT, rollback: model.TransactionResolution.ROLLBACK };
 
-export interface HalfParts {
+interface HalfParts {
   channel: ProxyChannel;
   sender: Sender;
   lost(error: unknown): void;

@@ -22,7 +22,7 @@ export interface Lease {
   busy?: boolean;
 }
 
-export interface LeaseEvents {
+interface LeaseEvents {
   /** Leases have ended. */
   freed(): void;
   lost(error: unknown): void;

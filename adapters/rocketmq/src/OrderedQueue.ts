@@ -4,13 +4,13 @@ import type { Lease } from './Leases';
 const MIN_STALL_MS = 1000;
 const MAX_REREAD_PAUSE_MS = 4000;
 
-export interface Place {
+interface Place {
   readonly offset: number;
   lease: Lease;
   finished: boolean;
 }
 
-export interface LeaseKeeper {
+interface LeaseKeeper {
   ack(lease: Lease): void;
   forget(lease: Lease): void;
 }

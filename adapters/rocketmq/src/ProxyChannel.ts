@@ -1,7 +1,7 @@
 import { createHmac, randomUUID } from 'node:crypto';
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
-import { createSecureContext } from 'node:tls';
+import type { SecureContext } from 'node:tls';
 import { CommitbusError } from '@commitbus/core';
 import {
   ChannelCredentials,
@@ -21,7 +21,7 @@ const CLIENT_VERSION = '1.0.8';
 const PING_INTERVAL_MS = 3000;
 const PING_TIMEOUT_MS = 9000;
 
-export interface CallOptions {
+interface CallOptions {
   /** The session that makes the call. */
   clientId?: string;
   timeoutMs?: number;
@@ -31,10 +31,11 @@ export function newClientId(): string {
   return `${encodeURIComponent(hostname())}@${process.pid}@${randomUUID()}`;
 }
 
+/** `tls` must have come from `loadTls`. */
 function channelCredentials({ tls }: Settings): ChannelCredentials {
   if (!tls) return ChannelCredentials.createInsecure();
-  const { rejectUnauthorized } = tls;
-  return ChannelCredentials.createFromSecureContext(createSecureContext(tls), { rejectUnauthorized });
+  const { secureContext, rejectUnauthorized } = tls;
+  return ChannelCredentials.createFromSecureContext(secureContext as SecureContext, { rejectUnauthorized });
 }
 
 /** One gRPC connection to one proxy. Every call goes through it, whatever addresses a route names. */
@@ -61,10 +62,6 @@ export class ProxyChannel {
       'grpc.use_local_subchannel_pool': 1,
       'grpc.enable_retries': 0,
     });
-  }
-
-  get closed(): boolean {
-    return this.#closed;
   }
 
   resource(name: string): model.Resource {
@@ -103,21 +100,18 @@ export class ProxyChannel {
 
   receive(
     request: calls.ReceiveMessageRequest,
-    options: Required<CallOptions>,
+    { clientId, timeoutMs }: Required<CallOptions>,
   ): Promise<calls.ReceiveMessageResponse[]> {
     const { path, requestSerialize, responseDeserialize } = methods.receiveMessage;
     return new Promise((resolve, reject) => {
       const responses: calls.ReceiveMessageResponse[] = [];
-      const metadata = this.#metadata(options.clientId);
       const call = this.#client.makeServerStreamRequest(
         path,
         requestSerialize,
         responseDeserialize,
         request,
-        metadata,
-        {
-          deadline: Date.now() + options.timeoutMs,
-        },
+        this.#metadata(clientId),
+        { deadline: Date.now() + timeoutMs },
       );
       this.#running.add(call);
       call.on('status', () => this.#running.delete(call));

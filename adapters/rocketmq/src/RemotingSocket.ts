@@ -52,10 +52,6 @@ export class RemotingSocket {
     socket.on('close', () => this.close());
   }
 
-  get closed(): boolean {
-    return this.#socket.destroyed;
-  }
-
   request(timeoutMs: number, code: number, fields: Fields = {}, body = ''): Promise<Reply> {
     const opaque = this.#sequence++;
     const extFields = signed(fields, body, this.#credentials);
@@ -66,7 +62,7 @@ export class RemotingSocket {
     const timer = setTimeout(() => this.close(`no answer in ${timeoutMs} ms`), timeoutMs);
     return new Promise<Reply>((resolve, reject) => {
       this.#waiting.set(opaque, { resolve, reject });
-      if (this.closed) this.close();
+      if (this.#socket.destroyed) this.close();
       else this.#socket.write(frame);
     }).finally(() => {
       clearTimeout(timer);

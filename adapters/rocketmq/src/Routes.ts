@@ -2,9 +2,7 @@ import { CommitbusError, quote } from '@commitbus/core';
 import { ensureOk } from './errors';
 import type { PhysicalTopic } from './names';
 import type { ProxyChannel } from './ProxyChannel';
-import { calls, methods, model } from './protocol';
-
-const MASTER_ID = 0;
+import { calls, MASTER_ID, methods, model } from './protocol';
 
 export interface Route {
   /** One queue of each broker that can be read. Asking for it reads all of that broker's. */

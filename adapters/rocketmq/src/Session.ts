@@ -8,7 +8,7 @@ import { calls, duration, methods, model } from './protocol';
 const HEARTBEAT_INTERVAL_MS = 10_000;
 const GOODBYE_TIMEOUT_MS = 1000;
 
-export interface SessionEvents {
+interface SessionEvents {
   lost(error: unknown): void;
   checkBack?(command: calls.RecoverOrphanedTransactionCommand): void;
 }

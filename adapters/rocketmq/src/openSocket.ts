@@ -1,20 +1,20 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
-import { connect as connectTls, type TLSSocket } from 'node:tls';
-import { CommitbusError, describeError } from '@commitbus/core';
+import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
+import { CommitbusError, describeError, tlsTarget } from '@commitbus/core';
 import { unavailable } from './errors';
-import { type Host, hostText, type Tls } from './resolveSettings';
+import { type Host, hostText } from './resolveSettings';
 
 /** Leaves nothing open if it fails. `role` is what should be at the address. */
 export async function openSocket(
   role: string,
   at: Host,
-  tls: Tls | undefined,
+  tls: ConnectionOptions | undefined,
   timeoutMs: number,
   signal?: AbortSignal,
 ): Promise<Socket> {
   const socket = tls
-    ? connectTls({ ...tls, ...at, ALPNProtocols: role === 'proxy' ? ['h2'] : undefined })
+    ? connectTls({ ...tlsTarget(tls, at.host, at.port), ALPNProtocols: role === 'proxy' ? ['h2'] : undefined })
     : connect(at);
   socket.setNoDelay().on('error', () => {});
   const timer = setTimeout(() => socket.destroy(new Error('no answer')), timeoutMs);

@@ -9,6 +9,8 @@ import calls from 'rocketmq-client-nodejs/proto/apache/rocketmq/v2/service_pb.js
 
 export { calls, model };
 export const methods = service.MessagingServiceService;
+/** Among the replicas of a broker. */
+export const MASTER_ID = 0;
 
 export function duration(ms: number): durations.Duration {
   return new durations.Duration().setSeconds(Math.floor(ms / 1000)).setNanos((ms % 1000) * 1e6);

@@ -1,8 +1,16 @@
-import { booleanParam, CommitbusError, checkOptions, parseHosts, parseServerUrl } from '@commitbus/core';
+import {
+  booleanParam,
+  CommitbusError,
+  checkOptions,
+  parseHosts,
+  parseServerUrl,
+  resolveTls,
+  type TlsSettings,
+  tlsParams,
+} from '@commitbus/core';
 import type { RocketmqOptions } from './RocketmqOptions';
 
-const TLS_PARAMS = ['cacertfile', 'certfile', 'keyfile', 'passphrase', 'servername'];
-const PARAMS = [...TLS_PARAMS, 'tls', 'adminTls', 'nameserver', 'cluster', 'namespace', 'requestTimeout'];
+const PARAMS = [...tlsParams(), 'adminTls', 'nameserver', 'cluster', 'namespace', 'requestTimeout'];
 const PROXY_PORT = 8081;
 const NAMESERVER_PORT = 9876;
 const REQUEST_TIMEOUT_MS = 10_000;
@@ -15,16 +23,11 @@ export interface Host {
   port: number;
 }
 
-export type Tls = Exclude<RocketmqOptions['tls'], boolean | undefined>;
-
-export interface Settings {
+export interface Settings extends TlsSettings {
   proxies: Host[];
   nameservers: Host[];
   cluster: string | undefined;
   credentials: { username: string; password: string; securityToken: string | undefined } | undefined;
-  tls: Tls | undefined;
-  /** Read at each connect, so that a renewed certificate is picked up. */
-  tlsFiles: Record<'ca' | 'cert' | 'key', string | undefined>;
   adminTls: boolean;
   namespace: string;
   requestTimeoutMs: number;
@@ -66,7 +69,7 @@ export function resolveSettings(input: string | RocketmqOptions): Settings {
     cluster: 'string',
     username: 'string',
     password: 'string',
-    tls: typeof (input as RocketmqOptions | undefined)?.tls === 'boolean' ? 'boolean' : 'object',
+    tls: 'any',
     adminTls: 'boolean',
     clientOptions: 'object',
     channelOptions: 'object',
@@ -81,9 +84,6 @@ export function resolveSettings(input: string | RocketmqOptions): Settings {
   if (url.scheme !== 'rocketmq') throw new CommitbusError('UNKNOWN_SCHEME', 'A RocketMQ URL starts with rocketmq://');
   if (url.path) throw new CommitbusError('INVALID_URL', 'A RocketMQ URL has no path');
 
-  const secure = Boolean(options.tls ?? booleanParam(url, 'tls'));
-  const tlsParam = TLS_PARAMS.find((name) => name in params);
-  if (tlsParam && !secure) throw invalid(`URL parameter '${tlsParam}' needs tls=true`);
   const namespace = client.namespace ?? params.namespace ?? '';
   if (!PRINTABLE.test(namespace)) throw invalid("RocketMQ's 'namespace' must be printable ASCII");
   const requestTimeoutMs = client.requestTimeout ?? Number(params.requestTimeout ?? REQUEST_TIMEOUT_MS);
@@ -93,7 +93,6 @@ export function resolveSettings(input: string | RocketmqOptions): Settings {
   const proxies = options.hosts ? hostList(options.hosts.join(','), PROXY_PORT) : withPorts(url.hosts, PROXY_PORT);
   if (proxies.length === 0) throw invalid("Option 'hosts' in rocketmq must name a proxy");
 
-  const { passphrase, servername } = params;
   return {
     proxies,
     nameservers: hostList(options.nameservers?.join(',') ?? params.nameserver, NAMESERVER_PORT),
@@ -103,8 +102,7 @@ export function resolveSettings(input: string | RocketmqOptions): Settings {
       options.password ?? url.password,
       client.securityToken,
     ),
-    tls: secure ? { passphrase, servername, ...(typeof options.tls === 'object' && options.tls) } : undefined,
-    tlsFiles: { ca: params.cacertfile, cert: params.certfile, key: params.keyfile },
+    ...resolveTls(url, options.tls),
     adminTls: options.adminTls ?? booleanParam(url, 'adminTls') ?? true,
     namespace,
     requestTimeoutMs,

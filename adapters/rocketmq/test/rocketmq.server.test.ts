@@ -8,8 +8,7 @@ import { inspect, promisify } from 'node:util';
 import type { BrokerConnection, BrokerGroup, BrokerTopic, Delivery } from '@commitbus/core';
 import { type RocketmqOptions, rocketmq } from '@commitbus/rocketmq';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { type Service, startService } from '../../../test/services';
-import { javaProgram, serverJars } from '../../../test/services/java';
+import { javaProgram, type Service, serverJars, startService } from '../../../test/services';
 import { eventually, openBus } from '../../../test/support/buses';
 import { LEASE_MS } from '../src/Leases';
 

@@ -1,6 +1,8 @@
+import { once } from 'node:events';
+import { createServer } from 'node:tls';
 import { rocketmq } from '@commitbus/rocketmq';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { groupName, physicalTopics } from '../src/names';
 import { OrderedQueue } from '../src/OrderedQueue';
 import { model } from '../src/protocol';
@@ -39,6 +41,23 @@ test.for([
   [{ clientOptions: { maxAttempts: 3 } }, /Unknown option 'maxAttempts'/],
 ])('%j is refused', ([input, message]) => {
   expect(() => rocketmq(input)).toThrow(message);
+});
+
+test('a TLS handshake names the host, so that an ingress can pick its certificate', async () => {
+  const names: string[] = [];
+  const server = createServer({
+    SNICallback(name, answer) {
+      names.push(name);
+      answer(new Error('no certificate'));
+    },
+  }).listen(0, 'localhost');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  for (const tls of [true, { servername: 'mq.example' }]) {
+    const broker = rocketmq({ url: `rocketmq://localhost:${server.address().port}`, tls });
+    await expect(broker.connect({ provision: false, lost() {}, warn() {} })).rejects.toThrow('over TLS');
+  }
+  expect(names).toEqual(['localhost', 'mq.example']);
 });
 
 test("names are legal and never collide, the broker's retry topics included", () => {

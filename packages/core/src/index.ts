@@ -13,6 +13,15 @@ export type * from './broker/Broker';
 export { HostRotation } from './broker/HostRotation';
 export { type Interception, interceptBroker } from './broker/interceptBroker';
 export { physicalName } from './broker/physicalName';
+export {
+  isCertificateError,
+  loadTls,
+  resolveTls,
+  type TlsSettings,
+  type TlsSyntax,
+  tlsParams,
+  tlsTarget,
+} from './broker/tls';
 export { checkOptions, type OptionRule, quote, suggest } from './config/checks';
 export { loadBroker, loadStore } from './config/loadPlugin';
 export { booleanParam, parseHosts, parseServerUrl, type ServerUrl } from './config/parseServerUrl';
@@ -29,6 +38,7 @@ export { duplicateId } from './producer/PublishBuffer';
 export { allOf, andThen, type MaybePromise } from './runtime/andThen';
 export { chunk, groupBy } from './runtime/collections';
 export { settledWithin, untilAborted, withDeadline } from './runtime/deadline';
+export { Pending } from './runtime/Pending';
 export { Queue } from './runtime/Queue';
 export { Semaphore } from './runtime/Semaphore';
 export type * from './store/HeldStore';
