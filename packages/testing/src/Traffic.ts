@@ -7,6 +7,7 @@ import {
   type OutgoingMessage,
   type SendResult,
 } from '@commitbus/core';
+import { overriding } from './overriding';
 
 /** Knows which messages are on their way through the broker to a subscription of this bus. */
 export class Traffic {
@@ -31,9 +32,7 @@ export class Traffic {
             this.#add(unacked, fingerprint(delivery), -1);
             delivery.ack();
           };
-          original.deliver(
-            new Proxy(delivery, { get: (target, name) => (name === 'ack' ? ack : Reflect.get(target, name)) }),
-          );
+          original.deliver(overriding(delivery, { ack }));
         };
         const request = { ...original, deliver };
         this.#unacked.set(request, unacked);

@@ -6,12 +6,14 @@ import {
   createBus,
   type Duration,
   loadBroker,
+  loadStore,
   type MessageRecord,
   parseDuration,
   type RecordFilter,
   type Store,
   type Untyped,
 } from '@commitbus/core';
+import { Checks } from './Checks';
 import { Traffic } from './Traffic';
 
 const MEMORY = 'sqlite::memory:';
@@ -38,14 +40,13 @@ export async function createTestBus<Db = Untyped, Handle = Untyped>({
   ...options
 }: TestBusOptions<Db, Handle> = {}): Promise<TestBus<Db, Handle>> {
   const traffic = new Traffic();
-  const watched = traffic.watch(await loadBroker(broker), deliverTwice ? 2 : 1);
-  const bus: Bus<Db, Handle> = await createBus({ ...options, broker: watched, store: store as Store | string });
-  /** For each half message, the last check that left it in doubt. */
-  const inconclusive = new Map<string, number>();
+  const watchedBroker = traffic.watch(await loadBroker(broker), deliverTwice ? 2 : 1);
+  const checks = new Checks();
+  const watchedStore = checks.watch(await loadStore(store as Store | string));
+  const bus = (await createBus({ ...options, broker: watchedBroker, store: watchedStore })) as Bus<Db, Handle>;
 
-  const isActive = ({ stage, topic, id, attempts, dueAt }: MessageRecord): boolean =>
-    (dueAt !== undefined && dueAt.getTime() <= Date.now()) ||
-    (stage === 'prepared' && attempts > (inconclusive.get(`${topic} ${id}`) ?? 0));
+  const isActive = (record: MessageRecord): boolean =>
+    (record.dueAt !== undefined && record.dueAt.getTime() <= Date.now()) || checks.isChecking(record);
 
   // Each stage hands over to another before it lets go, and any hand-over in the meantime shows as a change.
   async function activity(): Promise<string | undefined> {
@@ -81,19 +82,5 @@ export async function createTestBus<Db = Untyped, Handle = Untyped>({
       await idle();
       return count;
     },
-    halfMessages: (topic, halfOptions) =>
-      bus.halfMessages(topic, {
-        ...halfOptions,
-        async check(message) {
-          let settles = false;
-          try {
-            const verdict = await halfOptions.check(message);
-            settles = verdict === 'commit' || verdict === 'rollback';
-            return verdict;
-          } finally {
-            if (!settles) inconclusive.set(`${message.topic} ${message.id}`, message.attempt);
-          }
-        },
-      }),
   };
 }

@@ -66,3 +66,34 @@ test('idle says what keeps the bus busy', async () => {
   });
   release.open();
 });
+
+test('idle waits for the check of a half message that was replayed', async () => {
+  const bus = await open();
+  const seen = await collect(bus, 't');
+  let verdict = 'unknown';
+  const halves = await bus.halfMessages('t', { check: () => sleep(50, verdict), backoff: '1h', maxChecks: 1 });
+  await halves.send('checked', () => 'unknown');
+  await bus.fastForward();
+  verdict = 'commit';
+  expect(await bus.deadLetters.replay({})).toBe(1);
+  await bus.idle();
+  expect(seen).toEqual(['checked']);
+});
+
+test('idle does not wait for a check that has timed out', async () => {
+  const bus = await open();
+  const halves = await bus.halfMessages('t', { check: () => gate().opened, backoff: '1h', timeout: 20 });
+  await halves.send(1, () => 'unknown');
+  await bus.fastForward();
+  expect(await bus.records.list()).toMatchObject([{ attempts: 1, error: expect.stringContaining('no answer') }]);
+});
+
+test('idle waits until the store has the outcome of a check', async () => {
+  const bus = await open();
+  const halves = await bus.halfMessages('t', { check: () => sleep(5, 'unknown'), backoff: '1h', maxChecks: 1 });
+  for (let sent = 1; sent <= 30; sent++) {
+    await halves.send(sent, () => 'unknown');
+    await bus.fastForward();
+    expect(await bus.deadLetters.list()).toHaveLength(sent);
+  }
+});
