@@ -31,3 +31,7 @@ export interface Check {
 }
 
 export type Case = CaseInfo & Omit<Check, 'needs'>;
+
+export function titleOf({ promise, name }: Pick<CaseInfo, 'promise' | 'name'>): string {
+  return `${promise}: ${name}`;
+}

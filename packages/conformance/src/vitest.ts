@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it, type TestContext } from 'vitest';
-import type { CaseInfo } from './Case';
+import { titleOf } from './Case';
 import { listCases } from './cases';
 import type { Need } from './needs';
 import type { CaseResult, Report } from './Report';
@@ -18,8 +18,6 @@ export interface SuiteOptions {
 
 export type TargetFactory = () => SuiteTarget | Promise<SuiteTarget>;
 export type SuiteTarget = Target & { /** Called after the last case. */ dispose?(): unknown };
-
-const titleOf = ({ promise, name }: Pick<CaseInfo, 'promise' | 'name'>): string => `${promise}: ${name}`;
 
 /** One test for each case. The suite runs the chosen ones on its own schedule, and each test waits for its result. */
 export function describeConformance(
@@ -69,7 +67,7 @@ export function describeConformance(
 
     it('deletes all that it created', async (context) => {
       const { leftovers } = await report(context);
-      expect(leftovers.filter((leftover) => !undeletable?.test(JSON.stringify(leftover)))).toEqual([]);
+      expect(leftovers.filter((leftover) => !undeletable?.test(leftover))).toEqual([]);
     });
 
     if (lacks) {

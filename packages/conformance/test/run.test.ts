@@ -1,15 +1,14 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { listCases, PROMISES, runConformance } from '@commitbus/conformance';
 import { createBroker, createStore } from '@commitbus/sqlite';
 import fc from 'fast-check';
-import { afterAll, expect, it } from 'vitest';
+import { expect, it } from 'vitest';
 import { Redactor } from '../src/run/Redactor';
+import { scratchFolder } from './scratchFolder';
 
-const folder = mkdtempSync(join(tmpdir(), 'commitbus-run-'));
-afterAll(() => rmSync(folder, { recursive: true, force: true }));
+const folder = scratchFolder();
 
 const file = (name) => `sqlite:${join(folder, `${name}.db`)}`;
 const named = (text) => ({ only: ({ name }) => name.includes(text) });

@@ -1,26 +1,18 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { runConformance } from '@commitbus/conformance';
 import { interceptBroker } from '@commitbus/core';
 import { createBroker, createStore } from '@commitbus/sqlite';
-import { afterAll, describe, expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
+import { overriding } from '../../testing/src/overriding';
 import { withhold } from '../src/harness/withhold';
+import { scratchFolder } from './scratchFolder';
 
-const folder = mkdtempSync(join(tmpdir(), 'commitbus-sabotage-'));
-afterAll(() => rmSync(folder, { recursive: true, force: true }));
+const folder = scratchFolder();
 
 const url = (name, role) => `sqlite:${join(folder, `${name}-${role}.db`)}`;
 const sending = (change) => (broker) => interceptBroker(broker, { send: (messages, next) => next(change(messages)) });
 const delivering = (makeDeliver) => (broker) =>
   interceptBroker(broker, { consume: (request) => ({ ...request, deliver: makeDeliver(request.deliver) }) });
-
-/** The object with some members replaced. */
-const overriding = (object, overrides) =>
-  new Proxy(object, {
-    get: (_, name) =>
-      overrides[name] ?? (typeof object[name] === 'function' ? object[name].bind(object) : object[name]),
-  });
 
 const opening = (overridesFor) => (store) => ({
   name: store.name,

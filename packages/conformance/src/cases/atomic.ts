@@ -1,16 +1,10 @@
-import { type Bus, limits, type OutgoingMessage, PublishError, type Transaction, type Untyped } from '@commitbus/core';
+import { limits, PublishError } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, failureOf, refused, same } from '../harness/checks';
-import { item, numbered, outageError, QUICK_RETRY, range } from '../harness/samples';
+import { item, numbered, outageError, QUICK_RETRY, range, wireMessage } from '../harness/samples';
 import { send } from '../harness/send';
+import { holdOpen, rollBack } from '../harness/transactions';
 import { withhold } from '../harness/withhold';
-
-/** Runs `work` in a transaction that then throws. */
-export async function rollBack(bus: Bus, work: (tx: Transaction<Untyped>) => Promise<unknown>): Promise<void> {
-  const reason = new Error('A rollback staged by the conformance suite');
-  const thrown = await failureOf(() => bus.transaction((tx) => work(tx).then(() => Promise.reject(reason))));
-  if (thrown !== reason) throw thrown ?? new Error('A transaction whose work threw resolved');
-}
 
 export const atomic: Check[] = [
   {
@@ -52,19 +46,14 @@ export const atomic: Check[] = [
     async run(t) {
       const book = await t.book();
       const { bus, probe } = await t.listening();
-      const [published, commit] = [t.gate(), t.gate()];
-      const first = bus.transaction(async (tx) => {
+      const commit = await holdOpen(t, bus, async (tx) => {
         await send(tx, t.topic, 'first');
         // A store may put its insert off until the transaction is next used.
         await book.write(tx, 'first');
-        published.open();
-        await commit.opened;
       });
-      await Promise.race([first, published.opened]);
       await bus.transaction((tx) => send(tx, t.topic, 'second'));
       await probe.receivesOnly(['second']);
-      commit.open();
-      await first;
+      await commit();
       await probe.receivesOnly(['first', 'second']);
     },
   },
@@ -178,15 +167,7 @@ export const atomic: Check[] = [
       const batches = [0, 2, 10].map((cutAfterMs) => ({ cutAfterMs, ids: numbered(`cut${cutAfterMs}-`, 100) }));
       for (const batch of batches) {
         const raw = await t.rawBroker();
-        const topic = { name: t.topic };
-        await raw.provision(topic, []);
-        const outgoing = (id: string): OutgoingMessage => ({
-          topic,
-          id,
-          headers: { ce_id: id },
-          body: Buffer.from('1'),
-        });
-        const sending = failureOf(() => raw.sendAtomic?.(batch.ids.map(outgoing)));
+        const sending = failureOf(() => raw.sendAtomic?.(batch.ids.map((id) => wireMessage(t.topic, id))));
         await t.sleep(batch.cutAfterMs);
         await raw.close();
         if ((await sending) === undefined) await probe.receives(batch.ids);

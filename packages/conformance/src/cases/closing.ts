@@ -60,7 +60,7 @@ export const closing: Check[] = [
       needs: [`${server}-proxy`, 'processes'],
       async run(t) {
         const proxy = await t.proxy(server);
-        const worker = await t.worker('churn', { stem: 'm' });
+        const worker = await t.worker('churn');
         await worker.says('ended');
         proxy.blackhole();
         // Long enough for a publish to be under way, and too short for the silence to be noticed.

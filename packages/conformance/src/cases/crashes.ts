@@ -1,6 +1,6 @@
 import type { Check } from '../Case';
 import { failureOf, refused, same } from '../harness/checks';
-import { receive } from '../harness/Probe';
+import { receive } from '../harness/receive';
 import { numbered } from '../harness/samples';
 import { send } from '../harness/send';
 
@@ -43,16 +43,15 @@ export const crashes: Check[] = [
     name: 'what the broker confirmed survives its being killed',
     needs: ['broker-restart'],
     async run(t) {
-      const ordered = { name: t.name('ordered'), ordered: true };
-      const bus = await t.bus({ topics: { [t.topic]: { groups: [t.group, ordered] } } });
+      const { bus, ordered } = await t.declaring();
       const ids = [...numbered('m', 20), ...numbered('k:', 20)];
       await send(bus, t.topic, ids);
-      await t.until('the outbox to empty', async () => (await bus.status()).backlog === 0);
+      await t.outboxEmpties(bus);
       await bus.close();
       await t.outage();
       const after = await t.listening();
       await after.probe.receives(ids);
-      await (await t.listen(after.bus, { group: ordered.name, ordered: true })).receives(ids);
+      await (await t.listen(after.bus, ordered)).receives(ids);
     },
   },
   {

@@ -1,8 +1,7 @@
-import type { ConsumeRequest, Delivery } from '@commitbus/core';
-import { PermanentError } from '@commitbus/core';
+import { type ConsumeRequest, type Delivery, PermanentError } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, refused, same, sameItems } from '../harness/checks';
-import { ENDLESS_RETRY, numbered, QUICK_RETRY } from '../harness/samples';
+import { ENDLESS_RETRY, numbered, QUICK_RETRY, wireMessage } from '../harness/samples';
 import { send } from '../harness/send';
 
 function neverAcking(request: ConsumeRequest): ConsumeRequest {
@@ -214,8 +213,7 @@ export const effectOnce: Check[] = [
       const winner = await t.worker('consume', { options: { timeout: '10m' }, mishaps: { a: 'hang' } });
       // A store with one writer takes nothing while the handler hangs, so the copies go straight to the broker.
       const raw = await t.rawBroker();
-      const copy = { topic: { name: t.topic }, id: 'a', headers: { ce_id: 'a' }, body: Buffer.from('1') };
-      await raw.provision(copy.topic, []);
+      const copy = wireMessage(t.topic, 'a');
       await raw.send([copy]);
       await winner.says('began', 'a');
       const joining = t.listen(bus, {}, book.writeId);

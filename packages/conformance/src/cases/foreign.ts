@@ -2,8 +2,7 @@ import { type Topic, topic } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, same, sameItems } from '../harness/checks';
 import type { Scene } from '../harness/Scene';
-
-const BYTES = { encode: (bytes: Uint8Array): Uint8Array => bytes, decode: (bytes: Uint8Array): Uint8Array => bytes };
+import { bytesTopic } from '../harness/samples';
 
 const hex = (bytes: Uint8Array): string => Buffer.from(bytes).toString('hex');
 
@@ -11,7 +10,6 @@ const hex = (bytes: Uint8Array): string => Buffer.from(bytes).toString('hex');
 async function sendForeign(t: Scene, bodies: Uint8Array[], headers: Record<string, string> = {}): Promise<void> {
   const raw = await t.rawBroker();
   const wire = { name: t.topic };
-  await raw.provision(wire, []);
   const results = await raw.send(bodies.map((body, n) => ({ topic: wire, id: `foreign-${n}`, headers, body })));
   const failure = results.find(Boolean);
   if (failure) throw failure;
@@ -21,7 +19,7 @@ async function sendForeign(t: Scene, bodies: Uint8Array[], headers: Record<strin
 async function watchDeadLetters(t: Scene): Promise<{ deadLetterTopic?: string; read(): Promise<string[]> }> {
   const bus = await t.bus();
   if (t.hasStore) return { read: async () => (await bus.deadLetters.list()).map(({ body }) => hex(body)) };
-  const probe = await t.listen(bus, { topic: topic(t.name('dead'), { codec: BYTES }) });
+  const probe = await t.listen(bus, { topic: bytesTopic(t.name('dead')) });
   return { deadLetterTopic: probe.topic, read: async () => [...new Set(probe.handled.map(({ body }) => hex(body)))] };
 }
 

@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import { type Delivery, hasCode, limits, type PublishOptions, topic } from '@commitbus/core';
+import { type Delivery, hasCode, limits, type PublishOptions } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, failureOf, refused, same, sameBytes, show } from '../harness/checks';
 import type { Probe } from '../harness/Probe';
-import { numbered, QUICK_RETRY, range } from '../harness/samples';
+import { bytesTopic, numbered, QUICK_RETRY, range } from '../harness/samples';
 
 const ODD_TEXTS = [
   'a:b',
@@ -29,8 +29,6 @@ const PROTOCOL_HEADERS =
   priority message-id subscription redelivered reply-to correlation-id type timestamp selector transformation
   JMSXGroupID JMSXGroupSeq AMQ_SCHEDULED_DELAY CC BCC x-death x-delay x-delivery-count expiration KEYS TAGS DELAY
   UNIQ_KEY TRAN_MSG TIMER_DELIVER_MS __SHARDINGKEY constructor toString __proto__`.split(/\s+/);
-
-const RAW = topic<Uint8Array>('raw', { codec: { encode: (bytes) => bytes, decode: (bytes) => bytes } });
 
 async function arrivesAs(probe: Probe, sent: PublishOptions & { id: string }): Promise<void> {
   const { key, type, headers } = await probe.message(sent.id);
@@ -171,8 +169,8 @@ export const intact: Check[] = [
     name: 'a huge JSON number and binary keep their bytes through retry, dead letter and replay',
     async run(t) {
       let mended = false;
-      const raw = { ...RAW, name: t.topic };
-      const { bus, probe: copies } = await t.listening({ topic: { ...RAW, name: t.name('dead') } });
+      const raw = bytesTopic(t.topic);
+      const { bus, probe: copies } = await t.listening({ topic: bytesTopic(t.name('dead')) });
       const options = { topic: raw, retry: QUICK_RETRY, deadLetterTopic: copies.topic };
       const probe = await t.listen(bus, options, () => ensure(mended, 'Not yet \0\ud800'));
       const messages = [Buffer.from('{ "n": 9007199254740993 }'), Uint8Array.from(range(256)), new Uint8Array()].map(
@@ -200,10 +198,9 @@ export const intact: Check[] = [
   {
     name: 'on the wire the body is unwrapped, and the metadata has CloudEvents names',
     async run(t) {
-      const raw = await t.rawBroker();
       const [wire, group] = [{ name: t.topic }, { name: t.group, ordered: false }];
       const deliveries: Delivery[] = [];
-      await raw.provision(wire, [group]);
+      const raw = await t.rawBroker([group]);
       const deliver = (delivery: Delivery): void => void deliveries.push(delivery);
       await raw.consume({ topic: wire, group, startAt: 'earliest', window: 4, deliver, lost() {} });
       await (await t.bus()).publish(t.topic, { n: 1 }, { id: 'a', key: 'k', type: 'created', headers: { trace: 'x' } });

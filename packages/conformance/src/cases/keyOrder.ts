@@ -10,10 +10,11 @@ import {
 } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, inKeyOrder, same, show } from '../harness/checks';
-import { receive } from '../harness/Probe';
+import { receive } from '../harness/receive';
 import type { Scene } from '../harness/Scene';
-import { ENDLESS_RETRY, keyedIds, numbered, outageError, range } from '../harness/samples';
+import { ENDLESS_RETRY, keyedIds, keyOf, numbered, outageError, range } from '../harness/samples';
 import { send } from '../harness/send';
+import { holdOpen } from '../harness/transactions';
 import { withhold } from '../harness/withhold';
 import type { WorkerEvent } from '../worker/protocol';
 
@@ -46,7 +47,7 @@ async function blockedKeys(bus: Bus): Promise<string[]> {
 
 function ensureOneAtATime(events: WorkerEvent[]): void {
   const work = events.filter(({ kind }) => kind === 'began' || kind === 'ended').sort((a, b) => a.at - b.at);
-  for (const [key, steps] of groupBy(work, ({ id }) => id?.split(':')[0])) {
+  for (const [key, steps] of groupBy(work, ({ id }) => keyOf(id as string))) {
     const alternating = steps.every(({ kind }, n) => kind === (n % 2 === 0 ? 'began' : 'ended'));
     ensure(alternating, `Key ${key} was in two handlers at once`);
   }
@@ -73,17 +74,12 @@ export const keyOrder: Check[] = [
       // With no relay running, both rows are in the outbox when it is first read.
       await bus.close();
       const writer = await t.writer();
-      const [published, commit] = [t.gate(), t.gate()];
-      const slow = writer.transaction(async (tx) => {
+      const commit = await holdOpen(t, writer, async (tx) => {
         await send(tx, t.topic, ['k:1', 'k:2']);
         await book.write(tx, 'slow');
-        published.open();
-        await commit.opened;
       });
-      await Promise.race([slow, published.opened]);
       await writer.transaction((tx) => send(tx, t.topic, 'k:0'));
-      commit.open();
-      await slow;
+      await commit();
       const after = await t.listen(await t.bus(), { ordered, group: probe.group });
       await after.receives(numbered('k:', 3));
       inKeyOrder(after.ids);

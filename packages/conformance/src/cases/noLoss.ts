@@ -1,7 +1,7 @@
 import type { Delivery } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, refused, same } from '../harness/checks';
-import { receive } from '../harness/Probe';
+import { receive } from '../harness/receive';
 import { numbered } from '../harness/samples';
 import { send } from '../harness/send';
 
@@ -71,12 +71,11 @@ export const noLoss: Check[] = [
   {
     name: 'a declared group misses nothing before its first start',
     async run(t) {
-      const ordered = { name: t.name('ordered'), ordered: true };
-      const bus = await t.bus({ topics: { [t.topic]: { groups: [t.group, ordered] } } });
+      const { bus, ordered } = await t.declaring();
       await send(bus, t.topic, ['a', 'k:0']);
-      await t.until('the outbox to empty', async () => (await bus.status()).backlog === 0);
+      await t.outboxEmpties(bus);
       await (await t.listen(bus)).receives(['a', 'k:0']);
-      await (await t.listen(bus, { group: ordered.name, ordered: true })).receives(['a', 'k:0']);
+      await (await t.listen(bus, ordered)).receives(['a', 'k:0']);
     },
   },
   {
@@ -141,7 +140,6 @@ export const noLoss: Check[] = [
     async run(t) {
       const window = 8;
       const { bus, probe: witness } = await t.listening({ concurrency: 16 });
-      const raw = await t.rawBroker();
       const [topic, group] = [{ name: t.topic }, { name: t.name('slow'), ordered: false }];
       const deliveries: Delivery[] = [];
       let acking = false;
@@ -149,7 +147,7 @@ export const noLoss: Check[] = [
         deliveries.push(delivery);
         if (acking) delivery.ack();
       };
-      await raw.provision(topic, [group]);
+      const raw = await t.rawBroker([group]);
       await raw.consume({ topic, group, startAt: 'earliest', window, deliver, lost() {} });
       const ids = numbered('m', 400);
       await send(bus, t.topic, ids);

@@ -5,8 +5,8 @@ import type { Probe } from '../harness/Probe';
 import type { Scene } from '../harness/Scene';
 import { numbered } from '../harness/samples';
 import { send } from '../harness/send';
+import { rollBack } from '../harness/transactions';
 import type { Need } from '../needs';
-import { rollBack } from './atomic';
 
 /** Longer than a case waits, and short enough that a broker which cannot delete it is soon rid of it. */
 const LONG_DELAY_MS = 5 * 60_000;
@@ -63,8 +63,7 @@ function heldBy(holder: 'store' | 'broker'): Check[] {
       name: `${subject} outlives its publisher, and reaches every group unchanged`,
       needs,
       async run(t) {
-        const ordered = { name: t.name('ordered'), ordered: true };
-        const publisher = await t.bus({ topics: { [t.topic]: { groups: [t.group, ordered] } } });
+        const { bus: publisher, ordered } = await t.declaring();
         const [body, options] = [
           Uint8Array.of(0, 255, 10),
           { id: 'a', key: 'k é', type: 't', headers: { n: ' 一\n' } },
@@ -73,7 +72,7 @@ function heldBy(holder: 'store' | 'broker'): Check[] {
         await publisher.publish(t.topic, body, { ...options, delay: 1000 });
         await publisher.close();
         const { bus, probe } = await t.listening();
-        for (const each of [probe, await t.listen(bus, { group: ordered.name, ordered: true })]) {
+        for (const each of [probe, await t.listen(bus, ordered)]) {
           await arrivesAfter(each, 'a', dueMs);
           const message = await each.message('a');
           const { id, key, type, headers } = message;

@@ -2,7 +2,7 @@ import { type BrokerContext, type ConsumeRequest, describeError, type Intercepti
 import type { Check } from '../Case';
 import type { Book } from '../harness/Book';
 import { ensure, same } from '../harness/checks';
-import { receive } from '../harness/Probe';
+import { receive } from '../harness/receive';
 import type { Scene } from '../harness/Scene';
 import { numbered, outageError, QUICK_RETRY } from '../harness/samples';
 import { send } from '../harness/send';
@@ -19,7 +19,7 @@ async function catchesUp(t: Scene, worker: WorkerProcess): Promise<string[]> {
 
 /** Puts a process that publishes and consumes through `disturb`. It must resume, lose nothing and exit cleanly. */
 async function underLoad(t: Scene, disturb: (worker: WorkerProcess) => Promise<void>, book?: Book): Promise<void> {
-  const worker = await t.worker('churn', { stem: 'm' });
+  const worker = await t.worker('churn');
   await catchesUp(t, worker);
   await disturb(worker);
   const accepted = await catchesUp(t, worker);

@@ -1,7 +1,7 @@
 import type { Transaction, Untyped } from '@commitbus/core';
 import type { Ledger, LedgerTable } from '../ledger/Ledger';
 import { sameItems } from './checks';
-import { receive } from './Probe';
+import { receive } from './receive';
 import type { Scene } from './Scene';
 
 /** The effects that one case makes through `tx.db`. */

@@ -1,9 +1,5 @@
 import { type Broker, type BrokerConnection, type BrokerGroup, type BrokerTopic, describeError } from '@commitbus/core';
-
-/** A connection for the suite's own use, which fails call by call if it is lost. */
-export function connectPlainly(broker: Broker): Promise<BrokerConnection> {
-  return broker.connect({ provision: true, lost() {}, warn() {} });
-}
+import { connectPlainly } from './connectPlainly';
 
 /** What a case made the broker create, including the topics that core adds by itself. */
 export class Footprint {

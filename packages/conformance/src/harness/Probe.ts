@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Bus, Handler, Message, PublishOptions, Subscription, Transaction, Untyped } from '@commitbus/core';
-import { sameItems, show } from './checks';
+import { sameItems } from './checks';
+import { receive } from './receive';
 import type { Scene } from './Scene';
 
 const SENTINEL = 'sentinel-';
@@ -73,24 +74,5 @@ export class Probe {
       const { subscriptions } = await bus.status();
       return subscriptions.every((each) => each.topic !== topic || each.group !== group || each.inFlight === 0);
     });
-  }
-}
-
-/** Waits until `seen` gives every one of `ids`. */
-export async function receive(
-  scene: Scene,
-  seen: () => readonly string[] | Promise<readonly string[]>,
-  ids: readonly string[],
-): Promise<void> {
-  let missing = ids;
-  // Patience is for each step forward, so that a slow machine can take its time over many messages.
-  while (missing.length > 0) {
-    const before = missing;
-    await scene.until(`${before.length} of ${ids.length} messages to arrive: ${show(before)}`, async () => {
-      const arrived = new Set(await seen());
-      missing = before.filter((id) => !arrived.has(id));
-      return missing.length < before.length;
-    });
-    if (missing.length > 0) await scene.sleep(20);
   }
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   type Broker,
   type BrokerConnection,
+  type BrokerGroup,
   type Bus,
   type BusEvent,
   type BusOptions,
@@ -24,7 +25,8 @@ import type { FaultProxy, Target } from '../Target';
 import type { ScriptArgs, ScriptName } from '../worker/scripts';
 import { Book } from './Book';
 import { ensure } from './checks';
-import { connectPlainly, Footprint } from './Footprint';
+import { connectPlainly } from './connectPlainly';
+import { Footprint } from './Footprint';
 import { type Gate, gate } from './gate';
 import { loadParts, type PartSources, type Parts } from './loadParts';
 import type { OutageSeat } from './Outage';
@@ -34,7 +36,7 @@ import { WorkerProcess } from './WorkerProcess';
 const CLEAN_UP_STEP_MS = 60_000;
 const LEASE_MARGIN_MS = 2000;
 
-export interface SceneSetup {
+interface SceneSetup {
   target: Target;
   sources: PartSources;
   parts: Parts;
@@ -47,8 +49,8 @@ export interface SceneSetup {
   seat?: OutageSeat;
 }
 
-export type SceneBusOptions = Omit<BusOptions, 'broker'> & { intercept?: Interception };
-export type ListenOptions = Partial<SubscribeOptions<Untyped>> & { topic?: string | Topic<Untyped> };
+type SceneBusOptions = Omit<BusOptions, 'broker'> & { intercept?: Interception };
+type ListenOptions = Partial<SubscribeOptions<Untyped>> & { topic?: string | Topic<Untyped> };
 
 /** All that one case works with. It undoes whatever it hands out. */
 export class Scene {
@@ -98,8 +100,7 @@ export class Scene {
 
   /** The buses of a case share one name, like the processes of one service. */
   async bus({ intercept = {}, ...options }: SceneBusOptions = {}): Promise<Bus> {
-    const name = options.name ?? this.name('bus');
-    this.#busNames.add(name);
+    const name = this.#busName(options.name);
     const bus = await createBus({
       broker: interceptBroker(this.#recordedBroker(), intercept),
       store: this.#route.parts.store as Store,
@@ -109,15 +110,21 @@ export class Scene {
       ...options,
       name,
     });
-    return this.closing(bus as Bus, () => bus.close({ timeout: '2s' }));
+    return this.#closing(bus as Bus, () => bus.close({ timeout: '2s' }));
+  }
+
+  /** A bus that declares this case's group and an ordered one, and the options that join the ordered one. */
+  async declaring(): Promise<{ bus: Bus; ordered: ListenOptions }> {
+    const name = this.name('ordered');
+    const bus = await this.bus({ topics: { [this.topic]: { groups: [this.group, { name, ordered: true }] } } });
+    return { bus, ordered: { group: name, ordered: true } };
   }
 
   /** A bus that has no broker, and only writes the outbox. */
   async writer(): Promise<Bus> {
-    const name = this.name('bus');
-    this.#busNames.add(name);
+    const name = this.#busName();
     const bus = await createBus({ store: this.#route.parts.store as Store, name, relay: false, logger: false });
-    return this.closing(bus as Bus, () => bus.close());
+    return this.#closing(bus as Bus, () => bus.close());
   }
 
   async listen(bus: Bus, options: ListenOptions = {}, handler?: ProbeHandler): Promise<Probe> {
@@ -133,10 +140,12 @@ export class Scene {
     return { bus, probe: await this.listen(bus, options, handler) };
   }
 
-  /** The broker without core, as another program would use it. */
-  async rawBroker(): Promise<BrokerConnection> {
+  /** The broker without core, as another program would use it, with this case's topic provisioned. */
+  async rawBroker(groups: BrokerGroup[] = []): Promise<BrokerConnection> {
     const connection = await connectPlainly(this.#recordedBroker());
-    return this.closing(connection, () => connection.close());
+    this.#closing(connection, () => connection.close());
+    await connection.provision({ name: this.topic }, groups);
+    return connection;
   }
 
   /** The store without core, under this case's bus name, and never through a proxy. */
@@ -159,14 +168,13 @@ export class Scene {
   }
 
   /** Starts a process of this case's service, and waits until its script is under way. */
-  async worker<Name extends ScriptName>(script: Name, args: ScriptArgs<Name>): Promise<WorkerProcess> {
+  async worker<Name extends ScriptName>(script: Name, ...args: ScriptArgs<Name>): Promise<WorkerProcess> {
     this.#ending.signal.throwIfAborted();
     const { broker, store, plugin } = this.#route.sources;
-    const busName = this.name('bus');
-    this.#busNames.add(busName);
+    const busName = this.#busName();
     const { topic, group } = this;
     const urls = { broker: broker as string, store: store as string | undefined, plugin };
-    const plan = { ...urls, busName, topic, group, table: this.#book?.table.name, script, args };
+    const plan = { ...urls, busName, topic, group, table: this.#book?.table.name, script, args: args[0] };
     const worker = new WorkerProcess(this, plan, this.#footprint);
     this.#workers.push(worker);
     await this.until('a child process to start', () => worker.said('ready') || worker.said('dying'));
@@ -196,15 +204,6 @@ export class Scene {
     return made;
   }
 
-  closing<T>(resource: T, close: () => unknown): T {
-    if (this.#ending.signal.aborted) {
-      void close();
-      this.#ending.signal.throwIfAborted();
-    }
-    this.#closers.push(close);
-    return resource;
-  }
-
   /** For letting time pass where time is the subject. To wait for something, use `until`. */
   async sleep(ms: number): Promise<void> {
     await sleep(ms);
@@ -226,6 +225,10 @@ export class Scene {
       ensure(performance.now() < deadline, `Gave up waiting for ${what}${hint}`);
       await this.sleep(pauseMs);
     }
+  }
+
+  outboxEmpties(bus: Bus): Promise<void> {
+    return this.until('the outbox to empty', async () => (await bus.status()).backlog === 0);
   }
 
   async deadLetters(bus: Bus, count: number, filter: DeadLetterFilter = {}): Promise<MessageRecord[]> {
@@ -272,6 +275,21 @@ export class Scene {
     }
     await (await this.#connection?.catch(() => undefined))?.close();
     return leftovers;
+  }
+
+  #closing<T>(resource: T, close: () => unknown): T {
+    if (this.#ending.signal.aborted) {
+      void close();
+      this.#ending.signal.throwIfAborted();
+    }
+    this.#closers.push(close);
+    return resource;
+  }
+
+  /** Notes the name, so that its records are erased. */
+  #busName(name = this.name('bus')): string {
+    this.#busNames.add(name);
+    return name;
   }
 
   #recordedBroker(): Broker {

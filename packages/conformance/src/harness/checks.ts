@@ -1,5 +1,6 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import { CommitbusError, describeError, type ErrorCode, groupBy, hasCode } from '@commitbus/core';
+import { keyOf } from './samples';
 
 export function show(value: unknown): string {
   return inspect(value, {
@@ -37,7 +38,7 @@ export function sameBytes(what: string, actual: Uint8Array | undefined, expected
 
 /** Ids are `<key>:<n>`, and each key must count up from 0. */
 export function inKeyOrder(ids: readonly string[]): void {
-  for (const [key, run] of groupBy(ids, (id) => id.split(':')[0])) {
+  for (const [key, run] of groupBy(ids, keyOf)) {
     const at = run.findIndex((id, n) => id !== `${key}:${n}`);
     ensure(at < 0, `Key ${key} is out of order: from position ${at} came ${show(run.slice(at))}`);
   }

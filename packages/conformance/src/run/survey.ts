@@ -1,11 +1,11 @@
 import { asCommitbusError } from '@commitbus/core';
-import { connectPlainly } from '../harness/Footprint';
+import { connectPlainly } from '../harness/connectPlainly';
 import { loadParts, type PartSources } from '../harness/loadParts';
 import { NEEDS, type Need } from '../needs';
 import type { Report } from '../Report';
 import type { Target } from '../Target';
 
-export type Survey = Pick<Report, 'broker' | 'store' | 'lacks'>;
+type Survey = Pick<Report, 'broker' | 'store' | 'lacks'>;
 
 /** Reaches the broker and the store once, so that a wrong address or password is one error rather than every case's. */
 export async function survey(target: Target, sources: PartSources, busName: string): Promise<Survey> {

@@ -14,7 +14,7 @@ export interface Stage {
   write(tx: Transaction<Untyped>, entry: string): Promise<void>;
 }
 
-export interface ConsumeArgs {
+interface ConsumeArgs {
   options?: Omit<SubscribeOptions, 'group' | 'idempotencyKey'>;
   /** What the handler does with these ids, after it has written its effect. */
   mishaps?: Record<string, 'hang' | 'die' | 'freeze' | 'fail' | 'close'>;
@@ -56,13 +56,13 @@ export const scripts = {
   consume,
 
   /** Consumes, and publishes without pause until told to close, reporting what was accepted. */
-  async churn(stage: Stage, { stem }: { stem: string }): Promise<void> {
+  async churn(stage: Stage): Promise<void> {
     const bus = await consume(stage, { options: { retry: ENDLESS_RETRY } });
     for (let n = 0; !stage.closing.aborted; n++) {
-      const id = `${stem}${n}`;
+      const id = `m${n}`;
       await send(bus, stage.topic, id).then(
         () => report('accepted', { id }),
-        () => report('failed', { id }),
+        () => report('failed'),
       );
       await sleep(40);
     }
@@ -127,4 +127,6 @@ export const scripts = {
 };
 
 export type ScriptName = keyof typeof scripts;
-export type ScriptArgs<Name extends ScriptName> = Parameters<(typeof scripts)[Name]>[1];
+/** What a script takes after its stage. */
+export type ScriptArgs<Name extends ScriptName> =
+  Parameters<(typeof scripts)[Name]> extends [Stage, ...infer Rest] ? Rest : never;
