@@ -1,10 +1,9 @@
 import { createInterface } from 'node:readline';
 import type { Readable, Writable } from 'node:stream';
 import { EXIT } from './Command';
+import { harmless } from './format/escapes';
 
 const SIGNALS = ['SIGINT', 'SIGTERM'] as const;
-/** Control characters, and those that reorder or break a line. */
-const UNSAFE = /(?![\n\t])[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
 const URL_PASSWORD = /(:\/\/[^\s:/]*:)\S*@/g;
 
 /** What the commands use of `process`. */
@@ -15,16 +14,6 @@ export interface Host {
   stderr: Writable;
   on(signal: NodeJS.Signals, listener: () => void): unknown;
   off(signal: NodeJS.Signals, listener: () => void): unknown;
-}
-
-/** The escapes are JSON's own, so JSON keeps its meaning. */
-function harmless(text: string): string {
-  return text.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
-}
-
-/** For content that must not pass for a further line or column. */
-export function oneLine(text: string): string {
-  return harmless(text).replaceAll('\n', '\\n').replaceAll('\t', '\\t');
 }
 
 /** All output goes through here, so that no message can drive the terminal. */

@@ -35,14 +35,16 @@ async function explainingUsage(words: string, terminal: Terminal, run: () => Pro
 }
 
 export function defineCommand<F extends Flags>(definition: Definition<F>): Command {
-  const { usage, summary, details, flags, expects = `Usage: commitbus ${usage} [options]` } = definition;
+  const { usage, summary, details, flags } = definition;
+  const synopsis = `Usage: commitbus ${usage} [options]`;
+  const { expects = synopsis } = definition;
   const [words, ...parameters] = usage.split(/ (?=[<[])/);
   const required = parameters.filter((parameter) => parameter.startsWith('<')).length;
   const options = Object.entries(flags).map(([name, { value = '', help, env }]) => [
     `--${name} ${value}`,
     env ? `${help} Or set ${env}.` : help,
   ]);
-  const help = [`Usage: commitbus ${usage} [options]`, `${summary}.`, indented(options), details].join('\n\n');
+  const help = [synopsis, `${summary}.`, indented(options), details].join('\n\n');
   return {
     summary,
     run: (args, terminal) =>

@@ -1,11 +1,13 @@
-import type { Page } from '@commitbus/core';
-import { type Flags, type Values, wholeNumber } from './readArguments';
+import type { Flags } from './readArguments';
+
+/** The name of a bus that was given none. */
+export const DEFAULT_NAME = 'default';
 
 export const JSON_FLAG = { json: { help: 'Print JSON.' } } satisfies Flags;
 
 export const STORE_FLAGS = {
   store: { value: '<url>', help: "The service's database.", env: 'STORE_URL' },
-  name: { value: '<name>', help: "The bus's name, if it is not 'default'.", env: 'COMMITBUS_NAME' },
+  name: { value: '<name>', help: `The bus's name, if it is not '${DEFAULT_NAME}'.`, env: 'COMMITBUS_NAME' },
 } satisfies Flags;
 
 export const BROKER_FLAG = { broker: { value: '<url>', help: 'The broker.', env: 'BROKER_URL' } } satisfies Flags;
@@ -24,17 +26,3 @@ export const PLACE_FLAGS = {
 } satisfies Flags;
 
 export const FILTER_FLAGS = { ...PLACE_FLAGS, key: { value: '<key>', help: 'Only this key.' } } satisfies Flags;
-
-export const PAGE_FLAGS = {
-  limit: { value: '<count>', help: 'Show at most this many. Default: 50.' },
-  offset: { value: '<count>', help: 'Skip this many.' },
-} satisfies Flags;
-
-export function pageOf({ limit = '50', offset = '0' }: Values<typeof PAGE_FLAGS>): Required<Page> {
-  return { limit: wholeNumber('--limit', limit, 1), offset: wholeNumber('--offset', offset, 0) };
-}
-
-/** The bus takes an undefined field in a change for a mistake. */
-export function given<T extends object>(fields: T): T {
-  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as T;
-}

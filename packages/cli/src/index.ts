@@ -11,7 +11,8 @@ import { status } from './commands/status';
 import { topology } from './commands/topology';
 import { commandGroup } from './defineCommand';
 import { describeFailure } from './format/describeFailure';
-import { type Host, oneLine, Terminal } from './Terminal';
+import { oneLine } from './format/escapes';
+import { type Host, Terminal } from './Terminal';
 
 const commitbus = commandGroup(
   'commitbus',

@@ -9,12 +9,13 @@ import {
   type StoreConnection,
 } from '@commitbus/core';
 import { UsageError } from './Command';
-import type { SENDING_FLAGS, STORE_FLAGS } from './flags';
+import { DEFAULT_NAME, type SENDING_FLAGS, type STORE_FLAGS } from './flags';
+import { oneLine } from './format/escapes';
 import type { Values } from './readArguments';
 import { readTopics } from './readTopics';
-import { oneLine, type Terminal } from './Terminal';
+import type { Terminal } from './Terminal';
 
-export type StoreValues = Values<typeof STORE_FLAGS>;
+type StoreValues = Values<typeof STORE_FLAGS>;
 
 /** `--store none` overrides STORE_URL. */
 export function hasStore({ store }: StoreValues): boolean {
@@ -33,7 +34,7 @@ export async function brokerOptions(values: Values<typeof SENDING_FLAGS>): Promi
 }
 
 /** Never migrates, so a mistyped URL creates nothing. */
-export function openStore(store: Store, busName = 'default'): Promise<StoreConnection> {
+export function openStore(store: Store, busName: string): Promise<StoreConnection> {
   return store.open({ busName, migrate: false }).catch((error) => {
     if (!hasCode(error, 'SCHEMA_MISMATCH')) throw error;
     throw new CommitbusError(
@@ -58,7 +59,7 @@ export async function withBus<T>(
   work: (bus: Bus) => Promise<T>,
   options: BusOptions = {},
 ): Promise<T> {
-  const { name = 'default' } = values;
+  const { name = DEFAULT_NAME } = values;
   const store = await storeOf(values);
   const open = async (): Promise<StoreConnection> => {
     const connection = await openStore(store, name);

@@ -2,7 +2,7 @@ import { parseArgs } from 'node:util';
 import { suggest } from '@commitbus/core';
 import { UsageError } from './Command';
 
-export interface Flag {
+interface Flag {
   /** How the help shows its value. A flag with none is a switch. */
   value?: string;
   help: string;

@@ -1,11 +1,12 @@
 import { readFile } from 'node:fs/promises';
 import { CommitbusError, describeError, type TopicOptions } from '@commitbus/core';
+import { parseJson } from './parseJson';
 
 /** `createBus` checks the shape. */
 export async function readTopics(file: string): Promise<Record<string, TopicOptions>> {
   const bytes = await readFile(file);
   try {
-    return JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
+    return parseJson(bytes) as Record<string, TopicOptions>;
   } catch (error) {
     throw new CommitbusError('INVALID_OPTION', `${file} is not JSON in UTF-8: ${describeError(error)}`);
   }

@@ -1,19 +1,19 @@
 import { execFileSync } from 'node:child_process';
-import { once } from 'node:events';
-import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
-import { tmpdir } from 'node:os';
+import { mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { collect, eventually, openBus } from '../../../test/support/buses';
+import { scratchFolder } from '../../conformance/test/scratchFolder';
 import { troubledBus } from '../../dashboard/test/troubledBus';
 import { everyRow } from './everyRow';
+import { hangingUp } from './hangingUp';
 import { invoke } from './invoke';
 
+const scratch = scratchFolder();
+
 function workplace() {
-  const folder = mkdtempSync(join(tmpdir(), 'commitbus-cli-'));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  const folder = mkdtempSync(join(scratch, 'run-'));
   const path = (name) => join(folder, name);
   const env = { STORE_URL: `sqlite:${path('s.db')}`, BROKER_URL: `sqlite:${path('b.db')}` };
   const words = (line) => (Array.isArray(line) ? line : line.split(' '));
@@ -187,10 +187,7 @@ describe('running', () => {
   });
 
   it('doctor names each server that fails, and no password', async () => {
-    const server = createServer((socket) => socket.destroy());
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    onTestFinished(() => server.close());
-    const address = `me:s3cret@127.0.0.1:${server.address().port}`;
+    const address = `me:s3cret@${await hangingUp()}`;
     const result = await invoke(['doctor', `--broker=amqp://${address}`, `--store=postgres://${address}/db`]);
     expect(result.stdout).toMatch(/failed +store +STORE_UNAVAILABLE.*\nfailed +broker +BROKER_UNAVAILABLE/);
     expect(result.stdout + result.stderr).not.toContain('s3cret');

@@ -1,18 +1,17 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
-import { createServer } from 'node:net';
-import { tmpdir } from 'node:os';
+import { mkdtempSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import Database from 'better-sqlite3';
-import { afterAll, describe, expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
+import { scratchFolder } from '../../conformance/test/scratchFolder';
 import { everyRow } from './everyRow';
+import { hangingUp } from './hangingUp';
 
 // The built command, as users get it: `npm test` builds first.
 const BIN = fileURLToPath(new URL('../../../node_modules/.bin/commitbus', import.meta.url));
-const folder = mkdtempSync(join(tmpdir(), 'commitbus-cli-'));
-afterAll(() => rmSync(folder, { recursive: true, force: true }));
+const folder = scratchFolder();
 
 function start(...args) {
   const home = mkdtempSync(join(folder, 'run-'));
@@ -93,12 +92,9 @@ describe('commitbus conformance', () => {
   });
 
   it('fails at once on a server that hangs up, and shows no password', async () => {
-    const server = createServer((socket) => socket.destroy());
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    const address = `me:s3cr%40t@127.0.0.1:${server.address().port}`;
+    const address = `me:s3cr%40t@${await hangingUp()}`;
     const broker = await commitbus('conformance', `amqp://${address}`);
     const store = await commitbus('conformance', 'sqlite:b.db', '--store', `postgres://${address}/db`);
-    server.close();
     expect(broker).toMatchObject({ code: 2, stdout: '', stderr: expect.stringContaining('BROKER_UNAVAILABLE') });
     expect(store).toMatchObject({ code: 2, stdout: '', stderr: expect.stringContaining('STORE_UNAVAILABLE') });
     expect(broker.stderr + store.stderr).not.toContain('s3cr');

@@ -1,29 +1,27 @@
 import type { RecordFilter } from '@commitbus/core';
 import { agree } from '../src/operator/agree';
-import { countOf } from '../src/operator/words';
+import { countOf, VERBS } from '../src/operator/words';
 import type { ActionName } from '../src/protocol';
 import { ask } from './ask';
 import { button, byId } from './dom';
 import { notify, notifyFailure } from './notice';
 
-/** An action with a `final` consequence always asks first. The others ask only for several messages. */
-const WORDS: Record<ActionName, { label: string; done: string; final?: string }> = {
-  replay: { label: 'Replay', done: 'Replayed' },
-  retry: { label: 'Retry now', done: 'Retrying' },
-  discard: { label: 'Discard', done: 'Discarded', final: 'What is discarded is never handled.' },
-  release: { label: 'Release', done: 'Released', final: 'It is delivered now, ahead of its time.' },
-  cancel: { label: 'Cancel', done: 'Cancelled', final: 'It is never delivered.' },
-  commit: { label: 'Commit', done: 'Committed', final: 'It is delivered. Be sure that its local work committed.' },
-  rollback: { label: 'Roll back', done: 'Rolled back', final: 'Be sure that its local work can never commit.' },
+/** An action with a consequence here is final, and always asks first. The others ask only for several messages. */
+const CONSEQUENCES: Partial<Record<ActionName, string>> = {
+  discard: 'What is discarded is never handled.',
+  release: 'It is delivered now, ahead of its time.',
+  cancel: 'It is never delivered.',
+  commit: 'It is delivered. Be sure that its local work committed.',
+  rollback: 'Be sure that its local work can never commit.',
 };
 
 export const CHANGED = 'commitbus-changed';
 
-function confirmed(label: string, count: number, consequence = ''): Promise<boolean> {
+function confirmed(verb: string, count: number, consequence = ''): Promise<boolean> {
   const dialog = byId<HTMLDialogElement>('confirm');
-  byId('question').textContent = `${label} ${countOf(count, 'message')}?`;
+  byId('question').textContent = `${verb} ${countOf(count, 'message')}?`;
   byId('consequence').textContent = consequence;
-  byId('yes').textContent = `Yes, ${label.toLowerCase()}`;
+  byId('yes').textContent = `Yes, ${verb.toLowerCase()}`;
   dialog.returnValue = '';
   dialog.showModal();
   return new Promise((resolve) => {
@@ -32,11 +30,12 @@ function confirmed(label: string, count: number, consequence = ''): Promise<bool
 }
 
 async function change(action: ActionName, filter: RecordFilter): Promise<void> {
-  const { label, done, final } = WORDS[action];
+  const { verb, done } = VERBS[action];
+  const final = CONSEQUENCES[action];
   const recount = async (): Promise<number> => (await ask('count', filter)).count;
   const count = await recount();
   const asks = count > 1 || (final && count > 0);
-  if (asks && !(await agree(action, count, (shown) => confirmed(label, shown, final), recount))) return;
+  if (asks && !(await agree(action, count, (shown) => confirmed(verb, shown, final), recount))) return;
   byId<HTMLDialogElement>('detail').close();
   notify('Working…');
   const changed = count > 0 ? (await ask('change', { ...filter, action })).changed : 0;
@@ -46,7 +45,7 @@ async function change(action: ActionName, filter: RecordFilter): Promise<void> {
 
 export function actionButton(action: ActionName, filter: RecordFilter, suffix = ''): HTMLButtonElement {
   let running = false;
-  return button(WORDS[action].final ? '' : 'primary', WORDS[action].label + suffix, async () => {
+  return button(CONSEQUENCES[action] ? '' : 'primary', VERBS[action].verb + suffix, async () => {
     if (running) return;
     running = true;
     await change(action, filter).catch((error) => {

@@ -1,9 +1,10 @@
 import type { RecordFilter } from '@commitbus/core';
 import { PAGE_SIZE, type RecordSummary } from '../src/protocol';
 import { ask } from './ask';
+import { badge } from './badge';
 import { actionButton, CHANGED } from './change';
 import { openDetail } from './detail';
-import { badge, button, byId, cells, element } from './dom';
+import { button, byId, cells, element } from './dom';
 import { notifyFailure } from './notice';
 
 interface View {

@@ -1,9 +1,11 @@
 import type { BlockedKey, RecordFilter } from '@commitbus/core';
 import { formatAge, formatCount, placeOf } from '../src/operator/words';
 import type { Sample } from '../src/protocol';
+import { badge } from './badge';
 import { Chart, trend } from './chart';
-import { badge, button, byId, cells, element, type LiveRow, liveRows, shape } from './dom';
+import { button, byId, cells, element, shape } from './dom';
 import { History, type Series } from './History';
+import { type LiveRow, liveRows } from './liveRows';
 import { browse, DEAD_LETTERS } from './messages';
 
 const TILES = [

@@ -17,7 +17,7 @@ export interface DashboardRequest {
 export type DashboardHandler<Request> = (request: Request, response: ServerResponse) => Promise<void>;
 
 /** Throws a `Refusal` unless the request may go on. The bare `page` holds no data. */
-export type Guard<Request> = (request: Request, access: 'page' | 'read' | 'write') => void | Promise<void>;
+type Guard<Request> = (request: Request, access: 'page' | 'read' | 'write') => void | Promise<void>;
 
 const HEADERS = {
   'content-security-policy': [

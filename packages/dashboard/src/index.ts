@@ -6,6 +6,6 @@ export { ACTIONS, type OperatedBus } from './operator/actions';
 export { agree } from './operator/agree';
 export { readPage, search } from './operator/search';
 export { detailOf } from './operator/views';
-export { countOf, formatAge, formatCount, placeOf } from './operator/words';
+export { countOf, formatAge, formatCount, placeOf, VERBS } from './operator/words';
 export type { ActionName, RecordDetail, RecordPage, RecordSummary } from './protocol';
 export { type DashboardServer, type ServeOptions, serveDashboard } from './serveDashboard';

@@ -1,10 +1,10 @@
-import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { dashboard, serveDashboard } from '@commitbus/dashboard';
 import express from 'express';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { eventually } from '../../../test/support/buses';
 import { launchChromium } from './launchChromium';
+import { listen } from './listen';
 import { troubledBus } from './troubledBus';
 
 let browser;
@@ -29,13 +29,6 @@ async function standalone(bus) {
   const server = await serveDashboard(bus);
   onTestFinished(server.close);
   return server;
-}
-
-async function listen(app) {
-  const server = app.listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  onTestFinished(() => server.close().closeAllConnections());
-  return `http://127.0.0.1:${server.address().port}`;
 }
 
 it('finds a key, shows its dead letter and replays it, by keyboard alone', async () => {

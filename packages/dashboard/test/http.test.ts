@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, request } from 'node:http';
+import { request } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { dashboard, search, serveDashboard } from '@commitbus/dashboard';
 import { Module } from '@nestjs/common';
@@ -9,6 +9,7 @@ import fc from 'fast-check';
 import fastify from 'fastify';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { eventually, gate, openBus } from '../../../test/support/buses';
+import { listen } from './listen';
 import { troubledBus } from './troubledBus';
 
 const OWN = { 'x-commitbus': '1' };
@@ -17,13 +18,6 @@ const DISCARD = '?op=change&action=discard&id=m1';
 async function call(url, headers = OWN, method = url.includes('op=change') ? 'POST' : 'GET', body = undefined) {
   const [response] = await once(request(url, { method, headers, agent: false }).end(body), 'response');
   return { status: response.statusCode, headers: response.headers, body: await text(response) };
-}
-
-async function listen(listener) {
-  const server = createServer(listener).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  onTestFinished(() => server.close().closeAllConnections());
-  return `http://127.0.0.1:${server.address().port}`;
 }
 
 const mounted = (bus, authorize = () => true) => listen(dashboard(bus, { authorize }));

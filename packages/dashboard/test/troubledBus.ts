@@ -1,7 +1,7 @@
 import { type Bus, PermanentError } from '@commitbus/core';
 import { eventually, openBus } from '../../../test/support/buses';
 
-export interface Troubled {
+interface Troubled {
   bus: Bus;
   /** The ids that the `stock` group has handled. */
   handled: string[];

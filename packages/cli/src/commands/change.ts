@@ -1,18 +1,17 @@
-import { ACTIONS, type ActionName, agree, countOf } from '@commitbus/dashboard';
+import { ACTIONS, type ActionName, agree, countOf, VERBS } from '@commitbus/dashboard';
 import { type Command, EXIT, UsageError } from '../Command';
 import { defineCommand } from '../defineCommand';
-import { FILTER_FLAGS, given, JSON_FLAG, STORE_FLAGS } from '../flags';
+import { FILTER_FLAGS, JSON_FLAG, STORE_FLAGS } from '../flags';
 import { ACTION_WORDS } from '../format/records';
 import { withBus } from '../openBus';
 
-interface Wording {
-  summary: string;
-  verb: string;
-  done: string;
-  noun: string;
+/** The bus takes an undefined field in a change for a mistake. */
+function given<T extends object>(fields: T): T {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as T;
 }
 
-export function changeCommand(action: ActionName, { summary, verb, done, noun }: Wording): Command {
+export function changeCommand(action: ActionName, noun: string, summary: string): Command {
+  const { verb, done } = VERBS[action];
   const { scope, apply } = ACTIONS[action];
   return defineCommand({
     usage: `${ACTION_WORDS[action]} [id]`,

@@ -1,16 +1,16 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { type CaseInfo, listCases, runConformance, type Target } from '@commitbus/conformance';
+import { type CaseInfo, listCases, runConformance, type Target, titleOf } from '@commitbus/conformance';
 import { parseDuration } from '@commitbus/core';
 import { EXIT, UsageError } from '../Command';
 import { defineCommand } from '../defineCommand';
 import { JSON_FLAG } from '../flags';
 import { conformanceProgress, conformanceTable } from '../format/conformance';
+import { hasStore } from '../openBus';
 
 function chooser(text = ''): (each: CaseInfo) => boolean {
-  const only = ({ promise, name }: CaseInfo): boolean =>
-    `${promise}: ${name}`.toLowerCase().includes(text.toLowerCase());
+  const only = (each: CaseInfo): boolean => titleOf(each).toLowerCase().includes(text.toLowerCase());
   if (!listCases().some(only)) throw new UsageError('No case matches --only');
   return only;
 }
@@ -18,7 +18,7 @@ function chooser(text = ''): (each: CaseInfo) => boolean {
 function storeSource(option: string | undefined, folder: string): Target['store'] {
   // A file for each case, since SQLite runs one transaction at a time.
   if (option === undefined) return (caseName) => `sqlite:${join(folder, `${caseName}.db`)}`;
-  return option.toLowerCase() === 'none' ? undefined : option;
+  return hasStore({ store: option }) ? option : undefined;
 }
 
 export const conformance = defineCommand({

@@ -1,10 +1,10 @@
 import { search } from '@commitbus/dashboard';
 import { EXIT } from '../Command';
 import { defineCommand } from '../defineCommand';
-import { JSON_FLAG, PAGE_FLAGS, PLACE_FLAGS, pageOf, STORE_FLAGS } from '../flags';
+import { JSON_FLAG, PLACE_FLAGS, STORE_FLAGS } from '../flags';
 import { nextSteps, recordTable } from '../format/records';
 import { withBus } from '../openBus';
-import { noteMore } from './list';
+import { noteMore, PAGE_FLAGS, pageOf } from '../paging';
 
 const MAX_ADVISED = 3;
 const NOTHING = `The store holds nothing with that id or key. A message that is in the broker is not in the store, and one

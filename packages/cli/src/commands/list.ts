@@ -1,15 +1,11 @@
-import type { Page, RecordFilter } from '@commitbus/core';
-import { type RecordPage, readPage } from '@commitbus/dashboard';
+import type { RecordFilter } from '@commitbus/core';
+import { readPage } from '@commitbus/dashboard';
 import { type Command, EXIT } from '../Command';
 import { defineCommand } from '../defineCommand';
-import { FILTER_FLAGS, JSON_FLAG, PAGE_FLAGS, pageOf, STORE_FLAGS } from '../flags';
+import { FILTER_FLAGS, JSON_FLAG, STORE_FLAGS } from '../flags';
 import { recordTable } from '../format/records';
 import { withBus } from '../openBus';
-import type { Terminal } from '../Terminal';
-
-export function noteMore({ more }: RecordPage, { limit, offset }: Required<Page>, terminal: Terminal): void {
-  if (more) terminal.note(`There are more: add --offset ${offset + limit}`);
-}
+import { noteMore, PAGE_FLAGS, pageOf } from '../paging';
 
 export function listCommand(word: string, what: string, scope: RecordFilter): Command {
   return defineCommand({

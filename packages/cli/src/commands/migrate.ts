@@ -1,7 +1,7 @@
 import { CommitbusError } from '@commitbus/core';
 import { EXIT } from '../Command';
 import { defineCommand } from '../defineCommand';
-import { JSON_FLAG, STORE_FLAGS } from '../flags';
+import { DEFAULT_NAME, JSON_FLAG, STORE_FLAGS } from '../flags';
 import { storeOf } from '../openBus';
 
 async function schemaOf(storeName: string): Promise<string> {
@@ -25,7 +25,7 @@ export const migrate = defineCommand({
       const sql = await schemaOf(store.name);
       terminal.report(values.json, { store: store.name, sql }, sql.trimEnd());
     } else {
-      await (await store.open({ busName: 'default', migrate: true })).close();
+      await (await store.open({ busName: DEFAULT_NAME, migrate: true })).close();
       terminal.report(values.json, { store: store.name }, `The ${store.name} schema is up to date.`);
     }
     return EXIT.ok;

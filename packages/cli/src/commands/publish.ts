@@ -3,8 +3,9 @@ import { CommitbusError, createBus, describeError, limits, type Publisher, type 
 import { EXIT, UsageError } from '../Command';
 import { defineCommand } from '../defineCommand';
 import { JSON_FLAG, SENDING_FLAGS, STORE_FLAGS } from '../flags';
+import { oneLine } from '../format/escapes';
 import { brokerOptions, hasStore, withBus } from '../openBus';
-import { oneLine } from '../Terminal';
+import { parseJson } from '../parseJson';
 
 async function readBody(input: Readable & { isTTY?: boolean }): Promise<Buffer> {
   if (input.isTTY) throw new UsageError('Give the data as an argument, or pipe it in');
@@ -23,7 +24,7 @@ async function readBody(input: Readable & { isTTY?: boolean }): Promise<Buffer> 
 /** The JSON is checked and then sent as it was typed, since parsing rounds long numbers. */
 function jsonTopic(name: string, body: Uint8Array): Topic<Uint8Array> {
   try {
-    JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(body));
+    parseJson(body);
   } catch (error) {
     const message = `The data is not JSON. Check the shell's quoting, or add --raw for bytes: ${describeError(error)}`;
     throw new CommitbusError('INVALID_DATA', message);

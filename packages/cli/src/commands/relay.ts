@@ -1,31 +1,17 @@
-import { once } from 'node:events';
-import { createServer, type Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { Bus, RelayPass } from '@commitbus/core';
 import { countOf } from '@commitbus/dashboard';
 import { EXIT, UsageError } from '../Command';
 import { defineCommand } from '../defineCommand';
-import { JSON_FLAG, SENDING_FLAGS, STORE_FLAGS } from '../flags';
+import { DEFAULT_NAME, JSON_FLAG, SENDING_FLAGS, STORE_FLAGS } from '../flags';
 import { brokerOptions, withBus } from '../openBus';
 import { wholeNumber } from '../readArguments';
+import { serveHealth } from '../serveHealth';
 import { aborted } from '../Terminal';
 
 function describePass({ sent, failed, more }: RelayPass): string {
   const failures = failed > 0 ? ` The broker did not confirm ${failed}. See: commitbus outbox list` : '';
   return `Sent ${countOf(sent, 'message')}.${more ? ' There may be more.' : ''}${failures}`;
-}
-
-/** Anyone who can reach the port may ask, so the answer is only a status code. */
-async function serveHealth(bus: Bus, address: string): Promise<Server> {
-  const at = address.lastIndexOf(':');
-  const port = wholeNumber('--health', address.slice(at + 1), 0);
-  const host = at > 0 ? address.slice(0, at).replace(/^\[|\]$/g, '') : '127.0.0.1';
-  const server = createServer(async (_request, response) => {
-    const health = await bus.health().catch(() => undefined);
-    response.writeHead(health?.healthy ? 200 : 503, { connection: 'close' }).end();
-  });
-  await once(server.listen(port, host), 'listening');
-  return server;
 }
 
 export const relay = defineCommand({
@@ -56,7 +42,7 @@ option has addresses or groups, give the same with --topics. With --once it exit
       const untilStopped = async (bus: Bus): Promise<number> => {
         const probe = values.health ? await serveHealth(bus, values.health) : undefined;
         const healthPort = (probe?.address() as AddressInfo | undefined)?.port;
-        const { name = 'default' } = values;
+        const { name = DEFAULT_NAME } = values;
         terminal.report(values.json, { name, healthPort }, `Relaying for the bus '${name}'.`);
         await aborted(signal);
         probe?.close().closeAllConnections();

@@ -1,7 +1,7 @@
 import type { Finding } from '@commitbus/core';
 import { describeFailure } from '../format/describeFailure';
 
-export interface Check {
+interface Check {
   subject: 'store' | 'broker' | 'round trip' | 'clean-up';
   result: 'ok' | 'failed' | Finding['severity'];
   message: string;

@@ -1,4 +1,4 @@
-import type { CaseResult, Report, RunOptions } from '@commitbus/conformance';
+import { type CaseResult, type Report, type RunOptions, titleOf } from '@commitbus/conformance';
 import { groupBy } from '@commitbus/core';
 import type { Terminal } from '../Terminal';
 
@@ -18,15 +18,20 @@ export function conformanceProgress(terminal: Terminal): Pick<RunOptions, 'onSta
       total = String(run.total);
       terminal.note(`${pairing(run)}: ${total} cases, under the prefix ${run.prefix}`);
     },
-    onResult({ status, promise, name }) {
-      terminal.note(`[${String(++finished).padStart(total.length)}/${total}] ${LABELS[status]}  ${promise}: ${name}`);
+    onResult(result) {
+      const position = `${String(++finished).padStart(total.length)}/${total}`;
+      terminal.note(`[${position}] ${LABELS[result.status]}  ${titleOf(result)}`);
     },
   };
 }
 
+function row(label: string, cells: readonly (string | number)[]): string {
+  return label.padEnd(14) + cells.map((cell) => String(cell).padStart(9)).join('');
+}
+
 function tally(label: string, cases: CaseResult[]): string {
   const counts = STATUSES.map((status) => cases.filter((each) => each.status === status).length);
-  return label.padEnd(14) + counts.map((count) => String(count).padStart(9)).join('');
+  return row(label, counts);
 }
 
 export function conformanceTable(report: Report): string {
@@ -43,7 +48,7 @@ export function conformanceTable(report: Report): string {
   return [
     ...details,
     pairing(report),
-    'promise'.padEnd(14) + STATUSES.map((status) => status.padStart(9)).join(''),
+    row('promise', STATUSES),
     ...promises.map(([promise, cases]) => tally(promise, cases)),
     tally('all', report.cases),
     ...(leftovers.length > 0 ? ['', 'Could not delete:', ...leftovers] : []),

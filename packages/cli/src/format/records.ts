@@ -1,5 +1,5 @@
 import { type ActionName, countOf, formatAge, type RecordDetail, type RecordSummary } from '@commitbus/dashboard';
-import { oneLine } from '../Terminal';
+import { oneLine } from './escapes';
 import { shortened, table } from './table';
 
 /** The command that carries out each action. */

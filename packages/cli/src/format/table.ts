@@ -1,4 +1,6 @@
-import { oneLine } from '../Terminal';
+import { oneLine } from './escapes';
+
+const MAX_LENGTH = 80;
 
 /** Left-aligned columns. Each cell stays on its line. */
 export function table(rows: (string | undefined)[][]): string {
@@ -11,6 +13,6 @@ export function table(rows: (string | undefined)[][]): string {
   return cells.map((row) => line(row).trimEnd()).join('\n');
 }
 
-export function shortened(text = '', length = 80): string {
-  return text.length > length ? `${text.slice(0, length - 1).toWellFormed()}…` : text;
+export function shortened(text = ''): string {
+  return text.length > MAX_LENGTH ? `${text.slice(0, MAX_LENGTH - 1).toWellFormed()}…` : text;
 }

@@ -4,7 +4,7 @@ import { type ActionName, PAGE_SIZE } from '../protocol';
 /** The part of a bus that operators use. One with `relay: false` and no broker will do. */
 export type OperatedBus = Pick<Bus, 'status' | 'records' | 'deadLetters' | 'cancel'>;
 
-export interface Action {
+interface Action {
   /** The records that it applies to. */
   scope: RecordFilter;
   /** `filter` lies within the scope. Gives how many records changed. */

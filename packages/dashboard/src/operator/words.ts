@@ -1,4 +1,5 @@
 import type { MessageRecord, RecordStage } from '@commitbus/core';
+import type { ActionName } from '../protocol';
 
 const UNITS = [
   ['d', 86_400_000],
@@ -13,6 +14,16 @@ const WAITING: Record<RecordStage, string> = {
   prepared: 'in doubt',
   receipt: 'awaiting receipt',
   inbox: 'parked',
+};
+
+export const VERBS: Record<ActionName, { verb: string; done: string }> = {
+  replay: { verb: 'Replay', done: 'Replayed' },
+  discard: { verb: 'Discard', done: 'Discarded' },
+  retry: { verb: 'Retry', done: 'Retrying' },
+  release: { verb: 'Release', done: 'Released' },
+  cancel: { verb: 'Cancel', done: 'Cancelled' },
+  commit: { verb: 'Commit', done: 'Committed' },
+  rollback: { verb: 'Roll back', done: 'Rolled back' },
 };
 
 export function formatAge(ms: number): string {
