@@ -7,7 +7,7 @@ const HANDLERS = Symbol.for('commitbus.handlers');
 // biome-ignore lint/suspicious/noExplicitAny: a handler does not care what publishers give
 type Source<T> = Topic<any, T> | string;
 
-export interface HandlerDeclaration {
+interface HandlerDeclaration {
   method: string | symbol;
   kind: 'subscribe' | 'subscribeBatch';
   topic: Source<unknown>;

@@ -1,6 +1,14 @@
 import type { Attributes } from '@opentelemetry/api';
 
 export const SCOPE = '@commitbus/opentelemetry';
+export const MESSAGES = { unit: '{message}' };
+
+export function placeAttributes(topic: string, group: string | undefined): Attributes {
+  return {
+    'messaging.destination.name': topic,
+    ...(group !== undefined && { 'messaging.consumer.group.name': group }),
+  };
+}
 
 /** By OpenTelemetry's conventions for messaging. */
 export function operationAttributes(system: string, operation: string, topic: string, group?: string): Attributes {
@@ -8,8 +16,7 @@ export function operationAttributes(system: string, operation: string, topic: st
     'messaging.system': system,
     'messaging.operation.name': operation,
     'messaging.operation.type': operation,
-    'messaging.destination.name': topic,
-    ...(group !== undefined && { 'messaging.consumer.group.name': group }),
+    ...placeAttributes(topic, group),
   };
 }
 

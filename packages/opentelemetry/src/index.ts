@@ -1,2 +1,3 @@
-export { metrics, observeBacklog } from './metrics';
+export { metrics } from './metrics';
+export { observeBacklog } from './observeBacklog';
 export { tracing } from './tracing';

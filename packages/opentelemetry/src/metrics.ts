@@ -1,8 +1,7 @@
-import type { BusEvent, BusStatus, Middleware } from '@commitbus/core';
-import { metrics as api, type BatchObservableCallback, type Counter } from '@opentelemetry/api';
-import { errorType, operationAttributes, SCOPE } from './attributes';
+import type { BusEvent, Middleware } from '@commitbus/core';
+import { metrics as api, type Counter } from '@opentelemetry/api';
+import { errorType, MESSAGES, operationAttributes, SCOPE } from './attributes';
 
-const MESSAGES = { unit: '{message}' };
 const DURATION_BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
 /** Counts what this process does. Call it after the meter provider is registered. */
@@ -39,30 +38,4 @@ export function metrics(system = 'commitbus'): Middleware {
       counters[event.kind].add(1, operationAttributes(system, group ? 'process' : 'send', event.topic, group));
     },
   };
-}
-
-/** Reports what the store holds, at each collection. One process for each bus name is enough. Gives a function to stop. */
-export function observeBacklog(bus: { status(): Promise<BusStatus> }): () => void {
-  const meter = api.getMeter(SCOPE);
-  const stored = meter.createObservableGauge('commitbus.stored', MESSAGES);
-  const age = meter.createObservableGauge('commitbus.backlog.age', { unit: 's' });
-  const seen = new Map<string, Record<string, string>>();
-  const collect: BatchObservableCallback = async (result) => {
-    const { breakdown, backlogAgeMs } = await bus.status();
-    result.observe(age, backlogAgeMs / 1000);
-    // A gauge that is not reported keeps its last value, so what has drained is reported as 0.
-    for (const attributes of seen.values()) result.observe(stored, 0, attributes);
-    for (const { stage, state, topic, group, count } of breakdown) {
-      const attributes = {
-        'commitbus.stage': stage,
-        'commitbus.state': state,
-        'messaging.destination.name': topic,
-        ...(group && { 'messaging.consumer.group.name': group }),
-      };
-      seen.set(JSON.stringify(attributes), attributes);
-      result.observe(stored, count, attributes);
-    }
-  };
-  meter.addBatchObservableCallback(collect, [stored, age]);
-  return () => meter.removeBatchObservableCallback(collect, [stored, age]);
 }
