@@ -2,7 +2,7 @@ import { parseArgs } from 'node:util';
 import { campaign } from './campaign';
 import { BROKERS, DEFAULTS, type RunOptions, SABOTAGES, STORES } from './options';
 import { passed } from './Result';
-import { details, table } from './report';
+import { campaignTables, details, table } from './report';
 import { runChaos } from './run/runChaos';
 
 const USAGE = `Usage: npm run chaos -- [options]
@@ -15,6 +15,7 @@ const USAGE = `Usage: npm run chaos -- [options]
   --messages <n>     go on until this many transfers have committed
   --rate <n>         transfers a second, at most (default: ${DEFAULTS.rate})
   --faults <a,b>     only these kinds
+  --alone            one fault at a time, each after delivery has recovered, to time that recovery
   --control          plain write-then-publish in place of commitbus, on rabbitmq and postgres
   --sabotage <name>  disable one of ${SABOTAGES.join(', ')}
   --campaign <file>  run every broker and store in turn, appending the results to this JSON file
@@ -32,7 +33,7 @@ async function main(): Promise<boolean> {
   const { values } = parseArgs({
     options: {
       ...{ broker: text, store: text, seed: text, seconds: text, each: text, messages: text, rate: text, faults: text },
-      ...{ sabotage: text, campaign: text, control: flag, keep: flag, json: flag, help: flag },
+      ...{ sabotage: text, campaign: text, alone: flag, control: flag, keep: flag, json: flag, help: flag },
     },
   });
   if (values.help) {
@@ -48,7 +49,7 @@ async function main(): Promise<boolean> {
     const stray = Object.keys(values).find((name) => !['campaign', 'seed', 'json'].includes(name));
     if (stray) throw new Error(`--campaign has its own list of runs, and takes no --${stray}`);
     const { results, ok } = await campaign(values.campaign, whole('seed'));
-    console.log(values.json ? JSON.stringify(results) : table(results));
+    console.log(values.json ? JSON.stringify(results) : campaignTables(results));
     return ok;
   }
   const options: RunOptions = {
@@ -57,9 +58,11 @@ async function main(): Promise<boolean> {
     ...{ seed: whole('seed'), seconds: whole('seconds'), each: whole('each'), rate: whole('rate') },
     messages: whole('messages'),
     faults: values.faults?.split(','),
+    alone: values.alone,
     control: values.control,
     sabotage: values.sabotage === undefined ? undefined : oneOf('sabotage', values.sabotage, SABOTAGES),
   };
+  if (options.control && options.alone) throw new Error('The control loses messages, so it never recovers');
   if (options.control && options.sabotage) throw new Error('The control has nothing to sabotage');
   if (options.sabotage === 'key-lock' && options.store !== 'postgres') {
     throw new Error('--sabotage key-lock needs --store postgres');

@@ -5,9 +5,11 @@ function sum(results: Result[], read: (result: Result) => number): string {
   return results.reduce((total, result) => total + read(result), 0).toLocaleString('en');
 }
 
+function seconds(ms: number): string {
+  return `${(ms / 1000).toFixed(1)} s`;
+}
+
 function row(title: string, results: Result[]): string[] {
-  const longest = (ms: 'resumeMs' | 'catchUpMs' | 'drainMs'): string =>
-    `${(Math.max(...results.map((result) => result[ms])) / 1000).toFixed(1)} s`;
   return [
     title,
     sum(results, ({ messages }) => messages),
@@ -15,10 +17,14 @@ function row(title: string, results: Result[]): string[] {
     String(Math.min(...results.flatMap(({ faultsByKind }) => Object.values(faultsByKind)))),
     ...VIOLATIONS.map((violation) => sum(results, (result) => result[violation])),
     sum(results, ({ crashes }) => crashes.length),
-    longest('resumeMs'),
-    longest('catchUpMs'),
-    longest('drainMs'),
+    seconds(Math.max(...results.map(({ stallMs }) => stallMs))),
+    seconds(Math.max(...results.map(({ resumeMs }) => resumeMs))),
   ];
+}
+
+function markdown(head: string[], rows: string[][]): string {
+  const rule = head.map((_, column) => (column === 0 ? '---' : '--:'));
+  return [head, rule, ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
 
 function titleOf({ options: { broker, store, control, sabotage } }: Result): string {
@@ -29,29 +35,30 @@ function titleOf({ options: { broker, store, control, sabotage } }: Result): str
 export function table(results: Result[]): string {
   const sound = results.filter(({ options }) => !options.control && !options.sabotage);
   const unsound = results.filter((result) => !sound.includes(result));
-  const head = [
-    'run',
-    'messages',
-    'faults',
-    'fewest of a kind',
-    ...VIOLATIONS,
-    'crashes',
-    'resume',
-    'catch up',
-    'drain',
-  ];
-  return [
-    head,
-    head.map((_, column) => (column === 0 ? '---' : '--:')),
-    ...sound.map((result) => row(titleOf(result), [result])),
-    ...(sound.length > 1 ? [row('**total**', sound)] : []),
-    ...unsound.map((result) => row(titleOf(result), [result])),
-  ]
-    .map((cells) => `| ${cells.join(' | ')} |`)
-    .join('\n');
+  return markdown(
+    ['run', 'messages', 'faults', 'fewest of a kind', ...VIOLATIONS, 'crashes', 'stall', 'resume'],
+    [
+      ...sound.map((result) => row(titleOf(result), [result])),
+      ...(sound.length > 1 ? [row('**total**', sound)] : []),
+      ...unsound.map((result) => row(titleOf(result), [result])),
+    ],
+  );
 }
 
-export function details({ messagesByTopic, faultsByKind, longestStall, offenders, crashes, logs }: Result): string {
+/** The runs whose faults overlap, and then how soon the others resumed after each kind. */
+export function campaignTables(results: Result[]): string {
+  const alone = results.filter(({ options }) => options.alone);
+  const kinds = [...new Set(alone.flatMap(({ resumeMsByKind }) => Object.keys(resumeMsByKind)))].sort();
+  const resumed = kinds.map((kind) => [
+    kind,
+    ...alone.map(({ resumeMsByKind: { [kind]: ms } }) => (ms === undefined ? '' : seconds(ms))),
+  ]);
+  const overlapping = results.filter((result) => !alone.includes(result));
+  return `${table(overlapping)}\n\n${markdown(['fault', ...alone.map(titleOf)], resumed)}`;
+}
+
+export function details({ messagesByTopic, faultsByKind, resumeMsByKind, ...result }: Result): string {
+  const { options, offenders, crashes, logs } = result;
   const list = (counts: object): string =>
     Object.entries(counts)
       .map((entry) => entry.join(' '))
@@ -61,7 +68,7 @@ export function details({ messagesByTopic, faultsByKind, longestStall, offenders
     ...crashes,
     `Messages: ${list(messagesByTopic)}`,
     `Faults: ${list(faultsByKind)}`,
-    ...(longestStall ? [`Longest stall: ${longestStall}`] : []),
+    ...(options.alone ? [`Milliseconds to resume: ${list(resumeMsByKind)}`] : []),
     ...(logs ? [`Logs: ${logs}`] : []),
   ].join('\n');
 }

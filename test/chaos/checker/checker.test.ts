@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { check } from './check';
-import { recovery } from './recovery';
+import { hasCaughtUp, recovery } from './recovery';
 
 const transfer = (id, more = {}) => ({ id, topic: 't', account: 'a', amount: 5, ...more });
 const [first, second] = [transfer('1', { ordered: true }), transfer('2', { ordered: true })];
@@ -80,10 +80,22 @@ test("an offender's history shows the faults of its time", () => {
   expect(offender.history.slice(1).map((text) => text.split(' ')[1])).toEqual(['debit', 'credit', 'FAULT', 'credit']);
 });
 
-test('recovery times leave out outages, and time with nothing to deliver', () => {
+test('a stall leaves out outages and time with nothing to deliver, and resuming counts from the end of overlapping faults', () => {
   const journal = [debit(first, 50), credit(first, 110), debit(second, 120), credit(second, 1000)];
-  const faults = [fault(0, 100), fault(200, 500, true), fault(400, 600, true)];
-  expect(recovery(forge({ journal, faults }))).toMatchObject({ resumeMs: 480, catchUpMs: 500, drainMs: 400 });
+  const faults = [{ ...fault(0, 100), kind: 'freeze' }, fault(200, 500, true), fault(400, 600, true)];
+  expect(recovery(forge({ journal, faults }))).toEqual({
+    stallMs: 480,
+    resumeMs: 400,
+    resumeMsByKind: { freeze: 80, kill: 400 },
+  });
+});
+
+test.each([
+  [true, [debit(first, 50), credit(first), debit(second, 150), credit(second), debit(delayed, 50), debit(poison, 50)]],
+  [false, [debit(first, 50), debit(second, 150), credit(second)]],
+  [false, [debit(first, 50), credit(first), debit(second, 150)]],
+])('caught up is %s', (expected, journal) => {
+  expect(hasCaughtUp(forge({ journal }), 100)).toBe(expected);
 });
 
 test('the checker imports only its own files', () => {

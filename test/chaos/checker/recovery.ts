@@ -1,15 +1,12 @@
 import type { Fault, History } from './History';
 import { tracesOf } from './traces';
 
-/** Time in which a server was down counts towards none of these. */
 export interface Recovery {
-  /** The longest that a topic handled nothing while a transfer waited. */
+  /** The longest that a topic handled nothing while a transfer waited, apart from time in which a server was down. */
+  stallMs: number;
+  /** The longest that any transfer stayed unhandled after a fault's end, before the next fault began. */
   resumeMs: number;
-  longestStall?: string;
-  /** The longest time from a fault's end until each topic had carried a transfer that was ready only after it. */
-  catchUpMs: number;
-  /** The longest that a transfer stayed unhandled after both its due time and the last fault. */
-  drainMs: number;
+  resumeMsByKind: Record<string, number>;
 }
 
 interface Trip {
@@ -42,24 +39,44 @@ function tripsByTopic(history: History): Map<string, Trip[]> {
   return byTopic;
 }
 
-export function recovery(history: History): Recovery {
-  const { faults } = history;
-  const lastFaultEnd = Math.max(0, ...faults.map(({ to }) => to));
-  const result: Recovery = { resumeMs: 0, catchUpMs: 0, drainMs: 0 };
-  for (const [topic, trips] of tripsByTopic(history)) {
-    let oldestWaiting = Number.POSITIVE_INFINITY;
-    for (const [index, { ready, credited }] of [...trips.entries()].reverse()) {
-      result.drainMs = Math.max(result.drainMs, credited - Math.max(lastFaultEnd, ready));
-      oldestWaiting = Math.min(oldestWaiting, ready);
-      const since = Math.max(oldestWaiting, trips[index - 1]?.credited ?? 0);
-      if (credited - since <= result.resumeMs || uptime(since, credited, faults) <= result.resumeMs) continue;
-      result.resumeMs = uptime(since, credited, faults);
-      result.longestStall = `${topic}, from ${new Date(since).toJSON()} to ${new Date(credited).toJSON()}`;
-    }
-    for (const { to } of faults) {
-      const first = trips.find(({ ready }) => ready >= to);
-      if (first) result.catchUpMs = Math.max(result.catchUpMs, uptime(to, first.credited, faults));
-    }
+function longestStall(trips: Trip[], faults: Fault[]): number {
+  let [longest, oldestWaiting] = [0, Number.POSITIVE_INFINITY];
+  for (const [index, { ready, credited }] of [...trips.entries()].reverse()) {
+    oldestWaiting = Math.min(oldestWaiting, ready);
+    const since = Math.max(oldestWaiting, trips[index - 1]?.credited ?? 0);
+    if (credited - since > longest) longest = Math.max(longest, uptime(since, credited, faults));
   }
-  return result;
+  return longest;
+}
+
+export function recovery(history: History): Recovery {
+  const byTopic = [...tripsByTopic(history).values()];
+  const faults = history.faults.toSorted((a, b) => a.to - b.to);
+  const resumeMsByKind: Record<string, number> = {};
+  for (const [index, { kind, to }] of faults.entries()) {
+    const nextBegins = Math.min(...faults.slice(index + 1).map(({ from }) => from));
+    let longest = resumeMsByKind[kind] ?? 0;
+    for (const trips of nextBegins > to ? byTopic : []) {
+      for (const { ready, credited } of trips) {
+        longest = Math.max(longest, Math.min(credited, nextBegins) - Math.max(ready, to));
+      }
+    }
+    resumeMsByKind[kind] = longest;
+  }
+  return {
+    stallMs: Math.max(0, ...byTopic.map((trips) => longestStall(trips, faults))),
+    resumeMs: Math.max(0, ...Object.values(resumeMsByKind)),
+    resumeMsByKind,
+  };
+}
+
+/** Every topic has carried a transfer that was sent after `since`, and none that was due by then still waits. */
+export function hasCaughtUp(history: History, since: number): boolean {
+  const carried = new Map<string, boolean>();
+  for (const { transfer, debit, credits, refunds } of tracesOf(history).values()) {
+    if (!transfer || !debit || transfer.poison || refunds.length > 0) continue;
+    if (credits.length === 0 && Math.max(debit.at, transfer.due ?? 0) <= since) return false;
+    carried.set(transfer.topic, carried.get(transfer.topic) || (debit.at > since && credits.length > 0));
+  }
+  return [...carried.values()].every(Boolean);
 }

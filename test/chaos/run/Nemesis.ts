@@ -3,6 +3,7 @@ import type { Fault } from '../checker/History';
 import type { RunOptions } from '../options';
 import { Random } from '../random';
 import type { FaultKind, Target } from './faults';
+import { until } from './until';
 
 const MEAN_GAP_MS = 1000;
 /** From one kill of a server to its next, so that there is time to see it recover. */
@@ -12,6 +13,8 @@ const FIRST_HEAVY_MS = 4000;
 const MAX_LEAD = 4;
 /** How long a run may go past its time to meet the quota of each kind. */
 const OVERTIME_FOR_EACH_MS = 60_000;
+/** A trap may find nothing to strike. */
+const MAX_TRIES_ALONE = 5;
 
 interface Tally {
   kind: FaultKind;
@@ -33,6 +36,19 @@ export class Nemesis {
     this.#options = options;
     this.#random = new Random(`${options.seed} faults`);
     this.#tallies = kinds.map((kind) => ({ kind, struck: 0, notBefore: 0 }));
+  }
+
+  /** Strikes each kind in turn, `each` times, and waits for `recovered` after every fault. */
+  async runAlone(recovered: () => Promise<void>): Promise<void> {
+    for (let round = 1; round <= this.#options.each; round++) {
+      for (const tally of this.#tallies) {
+        for (let tries = 0; tally.struck < round && tries < MAX_TRIES_ALONE; tries++) {
+          await until(() => this.#tallies.every(({ kind }) => kind.targets.every(({ available }) => available())));
+          await this.#strike(tally, this.#random.pick(tally.kind.targets));
+          await recovered();
+        }
+      }
+    }
   }
 
   /** Goes on past its time for as long as `more()`, and resolves when the last fault has ended. */

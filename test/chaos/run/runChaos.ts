@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { check, PATIENCE_MS } from '../checker/check';
 import type { Fault } from '../checker/History';
+import { hasCaughtUp } from '../checker/recovery';
 import type { RunOptions } from '../options';
 import { passed, type Result, resultOf } from '../Result';
 import { MEAN_AMOUNT, SERVICES } from '../worker/protocol';
@@ -22,6 +23,8 @@ const MAX_BACKLOG_SECONDS = 4;
 const TRICKLE = 0.03;
 /** Sending goes on after the last fault, so that its recovery is measured too. */
 const AFTERMATH_MS = 2500;
+/** Sending for this long after a fault reaches every partition, so a stall of one is seen. */
+const STRAGGLER_MS = 1000;
 const LONGEST_DELAY_MS = 4000;
 /** The control keeps nothing for later, so once it is idle for this long it has finished. */
 const CONTROL_IDLE_MS = 5000;
@@ -46,13 +49,21 @@ function chosen(kinds: FaultKind[], { faults, control }: RunOptions): FaultKind[
   return kinds.filter(({ name }) => (faults ?? names).includes(name));
 }
 
+async function caughtUp(evidence: Evidence): Promise<void> {
+  const since = Date.now() + STRAGGLER_MS;
+  await sleep(STRAGGLER_MS);
+  do await sleep(700);
+  while (Date.now() < since + PATIENCE_MS && !hasCaughtUp(await evidence.history([]), since));
+}
+
 /** Keeps the producers at work, as fast as the consumers allow, until the faults have ended. */
 async function produce(seats: Seat[], evidence: Evidence, nemesis: Nemesis, options: RunOptions): Promise<void> {
   const { rate, messages } = options;
   let [ended, sent, sentAt] = [false, 0, Date.now()];
   // The count is reckoned from the money, so it needs a margin. A run that can send no more must still end.
   const more = (): boolean => sent / MEAN_AMOUNT < messages * 1.02 && Date.now() - sentAt < PATIENCE_MS;
-  const ending = nemesis.run(more).then(() => sleep(AFTERMATH_MS));
+  const striking = options.alone ? nemesis.runAlone(() => caughtUp(evidence)) : nemesis.run(more);
+  const ending = striking.then(() => sleep(AFTERMATH_MS));
   const end = (): boolean => (ended = true);
   ending.then(end, end);
   while (!ended) {
