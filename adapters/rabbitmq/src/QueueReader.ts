@@ -2,11 +2,37 @@ import { CommitbusError, type Delivery, quote } from '@commitbus/core';
 import type { Channel, Message } from 'amqplib';
 import { brokerError } from './errors';
 import { closeChannel, type Link } from './Link';
-import { readMessage } from './wire';
+import { readHeaders } from './wire';
+
+/** Acks that travel together cost the broker one log entry, and bring the next deliveries together too. */
+const ACK_WAIT_MS = 10;
 
 export interface ReaderEvents {
   deliver(delivery: Delivery): void;
   lost(error: CommitbusError): void;
+}
+
+/** A class, since an object literal with a getter is slow to build and to read. */
+class QueueDelivery implements Delivery {
+  readonly headers: Delivery['headers'];
+  readonly body: Buffer;
+  readonly brokerId: string | undefined;
+  readonly redelivered: boolean;
+  ack: () => void;
+  readonly #reader: QueueReader;
+
+  constructor({ properties, fields, content }: Message, reader: QueueReader, ack: () => void) {
+    this.headers = readHeaders(properties);
+    this.body = content;
+    this.brokerId = properties.messageId || undefined;
+    this.redelivered = fields.redelivered;
+    this.ack = ack;
+    this.#reader = reader;
+  }
+
+  get revoked(): boolean {
+    return this.#reader.ended;
+  }
 }
 
 /** One consumer on a channel of its own. Closing the channel hands its unacked messages back in one step, in order. */
@@ -18,6 +44,7 @@ export class QueueReader {
   /** Delivery tags, ascending. */
   readonly #unacked = new Set<number>();
   #finished: Message[] = [];
+  #ackTimer: NodeJS.Timeout | undefined;
   #channel: Channel | undefined;
   #consuming = false;
   #ended = false;
@@ -40,6 +67,10 @@ export class QueueReader {
     } catch (error) {
       throw this.#failure(error);
     }
+  }
+
+  get ended(): boolean {
+    return this.#ended;
   }
 
   async consumerCount(): Promise<number> {
@@ -72,25 +103,22 @@ export class QueueReader {
       return;
     }
     this.#unacked.add(message.fields.deliveryTag);
-    const ended = (): boolean => this.#ended;
-    this.#events.deliver({
-      ...readMessage(message),
-      get revoked(): boolean {
-        return ended();
-      },
-      ack: () => this.#ack(message),
-    });
+    this.#events.deliver(new QueueDelivery(message, this, () => this.#ack(message)));
   }
 
   #ack(message: Message): void {
     if (this.#ended || !this.#unacked.delete(message.fields.deliveryTag)) return;
-    if (this.#finished.push(message) === 1) setImmediate(() => this.#flushAcks());
+    const count = this.#finished.push(message);
+    // A quarter of the window does not wait, or the handlers would run dry.
+    if (count === Math.ceil(this.#prefetch / 4)) setImmediate(() => this.#flushAcks());
+    else if (count === 1) this.#ackTimer = setTimeout(() => this.#flushAcks(), ACK_WAIT_MS);
   }
 
   /** One ack covers all that came before the oldest unfinished message; each later one needs its own. */
   #flushAcks(): void {
     const finished = this.#finished;
     this.#finished = [];
+    clearTimeout(this.#ackTimer);
     if (this.#ended) return;
     const [oldestUnfinished = Number.POSITIVE_INFINITY] = this.#unacked;
     let prefixEnd: Message | undefined;

@@ -42,11 +42,14 @@ export function send(connection: Wire, statement: Statement): Promise<QueryResul
   const { text } = statement;
   const sql = withHexLiterals(statement);
   return new Promise((resolve, reject) => {
-    connection.query({ sql, ...PLAIN_ROWS }, (error, result) => {
+    const settle = (error: Error | null, result: unknown): void => {
       // mysql2 attaches the statement, which holds whole messages.
       if (error) reject(Object.assign(error, { sql: text }));
       else if (Array.isArray(result)) resolve({ rows: result as QueryResult['rows'], count: 0 });
       else resolve({ rows: [], count: countOf(result as ResultSetHeader, text) });
-    });
+    };
+    // mysql2 is slow to copy options. An array of values turns named placeholders off as well.
+    if (statement.returnsRows) connection.query({ sql, ...PLAIN_ROWS }, settle);
+    else connection.query(sql, [], settle);
   });
 }

@@ -44,8 +44,12 @@ export class Checkout {
   static from(pool: pg.Pool, signal?: AbortSignal): Promise<Checkout> {
     // The callback form attaches our error listener before the socket can be read again.
     const connecting = new Promise<Checkout>((resolve, reject) => {
-      pool.connect((error, client) => (client ? resolve(new Checkout(client)) : reject(error)));
-    }).then((checkout) => (preparedOn.has(checkout.client) ? checkout : checkout.#probe()));
+      pool.connect((error, client) => {
+        if (!client) return reject(error);
+        const checkout = new Checkout(client);
+        resolve(preparedOn.has(client) ? checkout : checkout.#probe());
+      });
+    });
     return awaitConnection(connecting, postgresDialect, signal);
   }
 

@@ -25,21 +25,14 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
   constructor(checkout: Checkout, opening: Statement[]) {
     this.#checkout = checkout;
     this.#opening = opening;
-    const { client } = checkout;
-    const overrides = new Map<string | symbol, unknown>([
-      ['query', (...args: unknown[]) => this.#userQuery(args)],
-      ['getTransactionStatus', () => (this.#ended ? 'I' : this.#status())],
-      ['release', refuseRelease],
-      ['end', refuseRelease],
-    ]);
-    this.db = new Proxy(client, { get: (_, name) => overrides.get(name) ?? Reflect.get(client, name) });
+    this.db = new Proxy(checkout.client, { get: (_, name) => this.#member(name) });
   }
 
-  async query(statement: Statement): Promise<QueryResult> {
+  query(statement: Statement): Promise<QueryResult> {
     this.#assertOpen();
     this.#queued ??= this.#startQueue();
     const index = this.#queued.statements.push(statement) - 1;
-    return (await this.#queued.results)[index] as QueryResult;
+    return this.#queued.results.then((results) => results[index] as QueryResult);
   }
 
   beforeUse(hook: () => void): void {
@@ -56,9 +49,12 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     this.#queued?.send();
     this.#ended = true;
     if (this.#checkout.lost) throw this.#checkout.lost;
-    const results = await this.#send([...this.#closing, COMMIT]).catch((cause) => {
+    let results: BatchResult[];
+    try {
+      results = await this.#send([...this.#closing, COMMIT]);
+    } catch (cause) {
       throw commitError(cause, postgresDialect);
-    });
+    }
     if (results.at(-1)?.command !== 'COMMIT') throw rolledBack();
     return results;
   }
@@ -71,6 +67,13 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     if (!(await settledWithin(undone, ROLLBACK_DEADLINE_MS))) {
       this.#checkout.destroy(new Error('The rollback got no answer'));
     }
+  }
+
+  /** What `tx.db` shows of the client. */
+  #member(name: string | symbol): unknown {
+    if (name === 'query') return (...args: unknown[]) => this.#userQuery(args);
+    if (name === 'getTransactionStatus') return () => (this.#ended ? 'I' : this.#status());
+    return name === 'release' || name === 'end' ? refuseRelease : Reflect.get(this.#checkout.client, name);
   }
 
   /** The client's own status is that of its last user until BEGIN has been sent and answered. */
@@ -102,12 +105,14 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     return { statements, results, send };
   }
 
-  async #send(statements: Statement[]): Promise<BatchResult[]> {
+  #send(statements: Statement[]): Promise<BatchResult[]> {
     const opening = this.#opening;
+    if (opening.length === 0) return this.#checkout.send(statements);
     this.#opening = [];
-    const results = await this.#checkout.send([...opening, ...statements]);
-    this.#opened = true;
-    return results.slice(opening.length);
+    return this.#checkout.send([...opening, ...statements]).then((results) => {
+      this.#opened = true;
+      return results.slice(opening.length);
+    });
   }
 
   #userQuery(args: unknown[]): unknown {

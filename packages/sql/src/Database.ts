@@ -29,7 +29,7 @@ export class Database<Db = unknown> {
   }
 
   query(query: Sql, { byIndex = false, deadlineMs = DEADLINE_MS } = {}): Promise<QueryResult> {
-    const statement = { ...compile(query, this.dialect), byIndex };
+    const statement = Object.assign(compile(query, this.dialect), { byIndex });
     return this.#bounded(deadlineMs, (signal) => this.#driver.query(statement, signal));
   }
 
@@ -71,7 +71,7 @@ export class Database<Db = unknown> {
     return this.#writers.get(db);
   }
 
-  async #withIdleTimeout<T>(
+  #withIdleTimeout<T>(
     driverSession: SqlSession<Db>,
     ms: number | undefined,
     work: (session: Session) => Promise<T>,
@@ -81,16 +81,17 @@ export class Database<Db = unknown> {
     if (ms === undefined || !dialect.idleTimeout) return work(session);
     const limited = session.query(dialect.idleTimeout(ms));
     const reset = dialect.resetIdleTimeout;
-    if (!reset) return (await Promise.all([limited, work(session)]))[1];
+    if (!reset) return Promise.all([limited, work(session)]).then(([, result]) => result);
     driverSession.afterEnd?.(compile(reset, dialect));
-    await limited;
-    if (driverSession.afterEnd) return work(session);
-    const result = await work(session).catch(async (error) => {
-      await Promise.allSettled([session.query(reset)]);
-      throw error;
+    return Promise.resolve(limited).then(async () => {
+      if (driverSession.afterEnd) return work(session);
+      const result = await work(session).catch(async (error) => {
+        await Promise.allSettled([session.query(reset)]);
+        throw error;
+      });
+      await session.query(reset);
+      return result;
     });
-    await session.query(reset);
-    return result;
   }
 
   async #bounded<T>(deadlineMs: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {

@@ -30,8 +30,9 @@ export function insertIntoOutbox(database: Database, envelopes: Envelope[]): Sql
 
 /** A row numbered while its key is locked until the commit is numbered in commit order. */
 export function lockAndInsertIntoOutbox(database: Database, envelopes: Envelope[]): Sql[] {
+  if (envelopes.length === 0) return [];
   const { dialect, lockFamily } = database;
-  const locks = envelopes.flatMap(({ key, lane }) => (key === undefined ? [] : lockId(lockFamily, lane)));
+  const locks = envelopes.filter(({ key }) => key !== undefined).map(({ lane }) => lockId(lockFamily, lane));
   const inserts = insertIntoOutbox(database, envelopes);
   return dialect.lock && locks.length > 0 ? [dialect.lock(lockOrder(locks), lockFamily), ...inserts] : inserts;
 }
@@ -55,6 +56,7 @@ export function removeHeld(database: Database, session: Session, ref: HeldRef): 
 
 /** Checks ids and writes the held messages. Gives the others, which are for the outbox. */
 export function holdOrPass(database: Database, session: Session, messages: NewMessage[]): MaybePromise<Envelope[]> {
+  if (!messages.some(({ hold, checkId }) => hold || checkId)) return messages.map(({ envelope }) => envelope);
   const held = messages.filter(({ hold }) => hold);
   const passed = messages.filter(({ hold }) => !hold);
   const toCheck = passed.filter(({ checkId }) => checkId);

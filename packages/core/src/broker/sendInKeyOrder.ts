@@ -17,7 +17,10 @@ export async function sendInKeyOrder<T>(lanes: T[][], steps: KeyOrderSteps<T>): 
   const width = steps.keyRuns ? Number.POSITIVE_INFINITY : 1;
   for (let open = lanes, from = 0; open.length > 0; from += width) {
     const runs = open.map((lane) => lane.slice(from, from + width));
-    const results = await steps.send(runs.flat());
+    const wave: T[] = [];
+    // `flat` takes many times as long.
+    for (const run of runs) wave.push(...run);
+    const results = await steps.send(wave);
     let offset = 0;
     open = open.filter((lane, index) => {
       const run = runs[index] as T[];

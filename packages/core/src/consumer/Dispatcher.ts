@@ -1,4 +1,3 @@
-import { Pending } from '../runtime/Pending';
 import { Queue } from '../runtime/Queue';
 
 export interface Task {
@@ -13,6 +12,12 @@ interface Lane<T> {
   tasks: Queue<T>;
 }
 
+/** What a batch took from one lane. */
+interface Share<T> {
+  lane: Lane<T>;
+  tasks: T[];
+}
+
 /** Runs tasks in batches, a bounded number of batches at a time, keeping the order of each lane. */
 export class Dispatcher<T extends Task> {
   /** Tasks that are waiting or running. */
@@ -24,11 +29,11 @@ export class Dispatcher<T extends Task> {
   readonly #process: (tasks: T[]) => Promise<void>;
   readonly #lanes = new Map<number, Lane<T>>();
   readonly #ready = new Queue<Lane<T>>();
-  readonly #running = new Pending();
   readonly #timers = new Set<NodeJS.Timeout>();
   #busy = 0;
   #scheduled = false;
   #stopped = false;
+  #drained: (() => void) | undefined;
 
   /** `process` never rejects. Once it asks for a task again, it must ask for the batch's later ones of that lane too. */
   constructor(limits: { concurrency: number; batchSize: number }, process: (tasks: T[]) => Promise<void>) {
@@ -48,16 +53,19 @@ export class Dispatcher<T extends Task> {
     this.#offer(lane);
   }
 
-  /** Starts nothing more, and resolves when the running batches have ended. */
+  /** Starts nothing more, and resolves when the running batches have ended. Call it once. */
   stop(): Promise<void> {
     this.#stopped = true;
     for (const timer of this.#timers) clearTimeout(timer);
-    return this.#running.settled();
+    return new Promise((resolve) => {
+      this.#drained = resolve;
+      if (this.#busy === 0) resolve();
+    });
   }
 
   #offer(lane: Lane<T>): void {
     this.#ready.push(lane);
-    if (this.#scheduled) return;
+    if (this.#scheduled || this.#busy === this.#concurrency) return;
     this.#scheduled = true;
     // A batch waits for the rest of what the socket has already brought.
     (this.#batchSize > 1 ? setImmediate : queueMicrotask)(() => {
@@ -68,22 +76,21 @@ export class Dispatcher<T extends Task> {
 
   #fill(): void {
     while (!this.#stopped && this.#busy < this.#concurrency && this.#ready.size > 0) {
-      const taken = new Map<Lane<T>, T[]>();
-      for (let room = this.#batchSize; room > 0 && this.#ready.size > 0; ) {
+      const taken: Share<T>[] = [];
+      const batch: T[] = [];
+      while (batch.length < this.#batchSize && this.#ready.size > 0) {
         const lane = this.#ready.shift() as Lane<T>;
-        const tasks = Array.from({ length: Math.min(room, lane.tasks.size) }, () => lane.tasks.shift() as T);
-        taken.set(lane, tasks);
-        room -= tasks.length;
+        const from = batch.length;
+        while (batch.length < this.#batchSize && lane.tasks.size > 0) batch.push(lane.tasks.shift() as T);
+        taken.push({ lane, tasks: batch.slice(from) });
       }
       this.#busy++;
-      this.#running.add(this.#run(taken));
+      this.#process(batch).then(() => this.#ran(taken));
     }
   }
 
-  async #run(taken: Map<Lane<T>, T[]>): Promise<void> {
-    await this.#process([...taken.values()].flat());
-    this.#busy--;
-    for (const [lane, tasks] of taken) {
+  #ran(taken: Share<T>[]): void {
+    for (const { lane, tasks } of taken) {
       const again = tasks.filter(({ retryInMs }) => retryInMs !== undefined);
       const waitMs = again[0]?.retryInMs;
       this.size -= tasks.length - again.length;
@@ -95,6 +102,7 @@ export class Dispatcher<T extends Task> {
       else if (lane.tasks.size > 0) this.#ready.push(lane);
       else if (lane.id !== undefined) this.#lanes.delete(lane.id);
     }
+    if (--this.#busy === 0) this.#drained?.();
     this.#fill();
   }
 

@@ -20,7 +20,7 @@ export function isOutage(error: unknown): boolean {
 }
 
 /** Splits a batch that does not go through, until each job that is in the way stands alone. Keeps key order. */
-export async function processBatch(
+export function processBatch(
   batch: Job[],
   strategy: Strategy,
   postpone: (job: Job, fault: unknown) => void,
@@ -45,5 +45,5 @@ export async function processBatch(
     }
   }
 
-  await run(batch);
+  return run(batch);
 }

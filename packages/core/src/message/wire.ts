@@ -40,12 +40,11 @@ export function toWire(userHeaders: Headers): Headers {
 }
 
 export function userHeaders(wire: Headers): Headers {
-  const entries: [string, string][] = [];
-  for (const [name, value] of Object.entries(wire)) {
-    if (name.startsWith(ESCAPE)) entries.push([name.slice(ESCAPE.length), value]);
-    else if (!METADATA.test(name)) entries.push([name, value]);
-  }
-  return Object.fromEntries(entries);
+  const own = Object.keys(wire).filter((name) => name.startsWith(ESCAPE) || !METADATA.test(name));
+  if (own.length === 0) return {};
+  return Object.fromEntries(
+    own.map((name) => [name.startsWith(ESCAPE) ? name.slice(ESCAPE.length) : name, wire[name] as string]),
+  );
 }
 
 export function without(headers: Headers, ...names: string[]): Headers {
@@ -54,10 +53,10 @@ export function without(headers: Headers, ...names: string[]): Headers {
 
 /** Moves the headers that a broker would change or act on into one that it will not. */
 export function pack(headers: Headers, carries: (name: string, value: string) => boolean): Headers {
-  const risky = Object.entries(headers).filter(([name, value]) => name === '__proto__' || !carries(name, value));
+  const risky = Object.keys(headers).filter((name) => name === '__proto__' || !carries(name, headers[name] as string));
   if (risky.length === 0) return headers;
-  const packed = Buffer.from(JSON.stringify(Object.fromEntries(risky))).toString('base64url');
-  return { ...without(headers, ...risky.map(([name]) => name)), [HEADER.packed]: packed };
+  const json = JSON.stringify(Object.fromEntries(risky.map((name) => [name, headers[name]])));
+  return { ...without(headers, ...risky), [HEADER.packed]: Buffer.from(json).toString('base64url') };
 }
 
 /** Leaves `cb_packed` in place if it cannot be read. */

@@ -87,7 +87,7 @@ export class Composer {
     const metadata: Headers = {
       [HEADER.version]: WIRE_VERSION,
       [HEADER.id]: id,
-      [HEADER.time]: new Date().toISOString(),
+      [HEADER.time]: timestamp(),
     };
     const { key, type } = item;
     if (key !== undefined) metadata[HEADER.key] = checkField('key', key);
@@ -137,6 +137,16 @@ export class Composer {
     if (delayMs > 0) metadata[HEADER.delay] = String(delayMs);
     return undefined;
   }
+}
+
+let lastStamp = { second: Number.NaN, prefix: '' };
+
+/** `toISOString` is among the dearest steps of a publish, so it runs once a second. */
+function timestamp(): string {
+  const now = Date.now();
+  const second = Math.floor(now / 1000);
+  if (second !== lastStamp.second) lastStamp = { second, prefix: new Date(now).toISOString().slice(0, -4) };
+  return `${lastStamp.prefix}${String(now - second * 1000).padStart(3, '0')}Z`;
 }
 
 function seal({ draft: { topic, id, key, body, headers }, metadata, checkId, hold }: Composition): NewMessage {

@@ -11,6 +11,7 @@ import { Pending } from '../runtime/Pending';
 import type { Reporter } from '../runtime/Reporter';
 import { Worker } from '../runtime/Worker';
 import type { OutboxRow, OutboxStore } from '../store/OutboxStore';
+import { Gathering } from './Gathering';
 import { Holdups } from './Holdups';
 
 const READ_LIMIT = 500;
@@ -18,9 +19,6 @@ const MAX_ROWS_IN_FLIGHT = 2000;
 const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
 /** How long confirmed rows may gather before one statement deletes them, when nothing waits behind them. */
 const LAZY_DELETE_MS = 25;
-/** After a read of this many rows more are on their way, and a short wait lets them share the next round trips. */
-const BUSY_ROWS = 8;
-const GATHER_MS = 15;
 
 export interface RelayParts {
   outbox: OutboxStore;
@@ -59,9 +57,8 @@ export class Relay {
   readonly #inFlight = { rows: 0, bytes: 0 };
   readonly #confirmed: number[] = [];
   readonly #landings: Landing[] = [];
+  readonly #gathering = new Gathering();
   #reads = 0;
-  #busy = false;
-  #gatherUntil = 0;
   #full = false;
 
   constructor(parts: RelayParts) {
@@ -72,7 +69,7 @@ export class Relay {
   }
 
   wakeIn(ms: number): void {
-    this.#reader.wakeIn(Math.max(ms, this.#gatherUntil - performance.now()));
+    this.#reader.wakeIn(Math.max(ms, this.#gathering.waitMs(performance.now())));
   }
 
   isBusy(shard: number): boolean {
@@ -107,7 +104,7 @@ export class Relay {
     this.#full = this.#inFlight.rows >= MAX_ROWS_IN_FLIGHT || this.#inFlight.bytes >= MAX_BYTES_IN_FLIGHT;
     if (this.#full || !link.connection || shards.length === 0 || limit === 0) return;
     const read = ++this.#reads;
-    if (this.#busy) this.#gatherUntil = performance.now() + GATHER_MS;
+    this.#gathering.readStarts(performance.now());
     if (this.#landings.some(({ row }) => this.#mayHaveFollowers(row))) this.#recorder.wake();
     const skipLanes = [...this.#flights.keys(), ...this.#holdups.lanes];
     const rows = await outbox.read({
@@ -117,7 +114,7 @@ export class Relay {
       limit,
       maxBytes: MAX_SEND_BYTES,
     });
-    this.#busy = rows.length >= BUSY_ROWS;
+    this.#gathering.readEnds(performance.now(), rows.length);
     if (rows.length === 0 || this.budget === 0) return;
     this.budget -= rows.length;
     const cutShort = this.#weigh(rows, 1) >= MAX_SEND_BYTES || rows.length === limit;
@@ -170,9 +167,11 @@ export class Relay {
       );
     }
     this.#landings.splice(0, landings.length);
-    const readAgain = this.#full || landings.some(({ row }) => this.#mayHaveFollowers(row));
+    const mayHaveFollowers = landings.some(({ row }) => this.#mayHaveFollowers(row));
+    const leftBehind = this.#full || landings.some(({ row }) => this.#flights.get(row.envelope.lane)?.read === 0);
     for (const landing of landings) this.#land(landing);
-    if (readAgain) this.#reader.wake();
+    if (leftBehind) this.#reader.wake();
+    else if (mayHaveFollowers) this.wakeIn(0);
     if (this.#confirmed.length > 0) this.#recorder.wakeIn(LAZY_DELETE_MS);
   }
 

@@ -1,8 +1,26 @@
+/** Settles as `promise` does, unless `arm` rejects first. `arm` gives the way to disarm it. */
+function unless<T>(promise: Promise<T>, arm: (reject: (reason: unknown) => void) => () => void): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const disarm = arm(reject);
+    // `finally` would make three more promises, and every message passes here several times.
+    promise.then(
+      (value) => {
+        disarm();
+        resolve(value);
+      },
+      (error) => {
+        disarm();
+        reject(error);
+      },
+    );
+  });
+}
+
 /** Rejects with `timedOut()` unless the promise settles in time. The work itself goes on. */
 export function withDeadline<T>(promise: Promise<T>, ms: number, timedOut: () => Error): Promise<T> {
-  return new Promise((resolve, reject) => {
+  return unless(promise, (reject) => {
     const timer = setTimeout(() => reject(timedOut()), ms);
-    promise.then(resolve, reject).finally(() => clearTimeout(timer));
+    return () => clearTimeout(timer);
   });
 }
 
@@ -14,10 +32,10 @@ export function settledWithin(promise: Promise<unknown>, ms: number): Promise<bo
 
 /** Rejects with the signal's reason once it aborts. The work itself goes on. */
 export function untilAborted<T>(promise: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
+  return unless(promise, (reject) => {
     const abort = (): void => reject(signal.reason);
     if (signal.aborted) abort();
     signal.addEventListener('abort', abort);
-    promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+    return () => signal.removeEventListener('abort', abort);
   });
 }
