@@ -1,9 +1,9 @@
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { tempFolder } from '../support/tempFolder';
 import { campaign } from './campaign';
-import { table } from './report';
+import { campaignTables } from './report';
 import { runChaos } from './run/runChaos';
 
 vi.mock('./run/runChaos', () => ({ runChaos: vi.fn() }));
@@ -12,14 +12,14 @@ function resultFor(options, stuck) {
   const harm = options.control ? 5 : 0;
   return {
     ...{ options, messages: Math.max(100_000, options.messages), messagesByTopic: { t: 1 } },
-    ...{ faults: 200, faultsByKind: { kill: 10 }, crashes: [], offenders: [], resumeMs: 0, catchUpMs: 0, drainMs: 0 },
+    ...{ faults: 200, faultsByKind: { kill: 10 }, crashes: [], offenders: [], stallMs: 0, resumeMs: 0 },
+    resumeMsByKind: { kill: 2500 },
     ...{ lost: harm, doubled: harm, phantom: 0, reordered: 0, early: 0, stuck, unbalanced: 0 },
   };
 }
 
 test('a campaign reaches its total, keeps each failure on record, and repeats only what failed', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'commitbus-campaign-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   vi.spyOn(console, 'error').mockImplementation(() => {});
   const file = join(folder, 'results.json');
 
@@ -29,7 +29,8 @@ test('a campaign reaches its total, keeps each failure on record, and repeats on
   runChaos.mockClear().mockImplementation(async (options) => resultFor(options, 0));
   const { ok, results } = await campaign(file, 1);
   expect(ok).toBe(true);
-  expect(runChaos.mock.calls.map(([{ broker }]) => broker)).toEqual(['kafka']);
+  expect(runChaos.mock.calls.map(([{ broker }]) => broker)).toEqual(['kafka', 'kafka']);
   expect(JSON.parse(readFileSync(file, 'utf8'))).toHaveLength(results.length + 1);
-  expect(table(results)).toContain('| **total** | 1,000,000 | 1,400 | 10 | 0 |');
+  expect(campaignTables(results)).toContain('| **total** | 1,000,000 | 1,400 | 10 | 0 |');
+  expect(campaignTables(results)).toContain('| kill | 2.5 s | 2.5 s |');
 });

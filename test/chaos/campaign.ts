@@ -6,6 +6,8 @@ import { details, table } from './report';
 import { runChaos } from './run/runChaos';
 
 const LONG = { seconds: 120, each: 10, messages: 50_000, rate: 3000 };
+/** Slow enough that the time to resume is not that of working off a backlog. */
+const ALONE = { alone: true, rate: 100 };
 const TOTAL = { messages: 1_000_000, faults: 1000 };
 
 type Plan = Partial<RunOptions> | ((earlier: Result[]) => Partial<RunOptions>);
@@ -26,6 +28,12 @@ const RUNS: Plan[] = [
   { broker: 'kafka-cluster', store: 'postgres', ...LONG },
   theRest,
   { control: true },
+  { broker: 'rabbitmq', store: 'postgres', ...ALONE },
+  { broker: 'kafka', store: 'mysql', ...ALONE },
+  { broker: 'activemq', store: 'sqlite', ...ALONE },
+  { broker: 'rocketmq', store: 'redis', ...ALONE },
+  { broker: 'rabbitmq-cluster', store: 'redis', ...ALONE, faults: ['broker-leader-kill'], each: 2 },
+  { broker: 'kafka-cluster', store: 'postgres', ...ALONE, faults: ['broker-leader-kill'], each: 2 },
 ];
 
 function asExpected(result: Result): boolean {

@@ -25,10 +25,4 @@ export async function collect(bus: Bus, topic: string, group = 'collector'): Pro
   return seen;
 }
 
-export function gate(): { opened: Promise<void>; open(): void } {
-  let open = (): void => {};
-  const opened = new Promise<void>((resolve) => {
-    open = resolve;
-  });
-  return { opened, open };
-}
+export { gate } from '../../packages/conformance/src/harness/gate';

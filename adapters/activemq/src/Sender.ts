@@ -3,11 +3,12 @@ import {
   CommitbusError,
   chunk,
   groupBy,
+  noGroup,
   type OutgoingMessage,
   type SendResult,
 } from '@commitbus/core';
 import type { Directory } from './Directory';
-import { missingQueue, noGroup } from './errors';
+import { missingQueue } from './errors';
 import type { Link } from './Link';
 import { destinationOf, isVirtual } from './names';
 import { hasScheduler } from './probes';

@@ -1,4 +1,4 @@
-import { CommitbusError, describeError, quote } from '@commitbus/core';
+import { CommitbusError, describeError } from '@commitbus/core';
 import type { Frame } from './stompitClient';
 
 /** The body of an ERROR frame is a Java stack trace. A failed commit names the send's failure only there. */
@@ -7,13 +7,6 @@ export function errorOfFrame({ headers, body }: Frame): CommitbusError {
   const text = describeError(rootCause ?? headers.message ?? 'no reason given');
   const denied = /SecurityException|not authorized/.test(text);
   return new CommitbusError(denied ? 'AUTH_FAILED' : 'BROKER_UNAVAILABLE', `ActiveMQ reported: ${text}`);
-}
-
-export function noGroup(topic: string): CommitbusError {
-  return new CommitbusError(
-    'NO_GROUP',
-    `Topic ${quote(topic)} has no group yet, so ActiveMQ would drop the message. Subscribe first, or declare the group in the 'topics' option`,
-  );
 }
 
 export function missingQueue(queue: string): CommitbusError {

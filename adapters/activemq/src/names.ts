@@ -1,4 +1,4 @@
-import { type BrokerGroup, type BrokerTopic, CommitbusError, physicalName, quote } from '@commitbus/core';
+import { type BrokerGroup, type BrokerTopic, invalidOption, physicalName, quote } from '@commitbus/core';
 
 // These names are a stored format. A group's has no dot, so a queue's name splits in only one way.
 
@@ -11,15 +11,11 @@ interface Destination {
   name: string;
 }
 
-function invalid(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
-}
-
 /** A bare name is a queue, as it is in JMS, unless it is that of a virtual topic. */
 function parseAddress(address: string): Destination {
   const [, stomp, jms, name] = ADDRESS.exec(address) ?? [];
   if (!name || /^(\/|\w+:\/\/)/.test(name)) {
-    throw invalid(`The address ${quote(address)} must be /queue/name or /topic/name, with none of * > , ?`);
+    throw invalidOption(`The address ${quote(address)} must be /queue/name or /topic/name, with none of * > , ?`);
   }
   return { kind: (stomp ?? jms ?? (name.startsWith(VIRTUAL) ? 'topic' : 'queue')) as Destination['kind'], name };
 }
@@ -38,12 +34,12 @@ export function queueOf(topic: BrokerTopic, group: BrokerGroup): string {
   if (group.address !== undefined) {
     const { kind, name } = parseAddress(group.address);
     if (kind === 'queue') return name;
-    throw invalid(`The address of group ${quote(group.name)} must be a queue`);
+    throw invalidOption(`The address of group ${quote(group.name)} must be a queue`);
   }
   const destination = destinationOf(topic);
   if (!isVirtual(destination)) {
     const problem = `The address of topic ${quote(topic.name)} is no virtual topic`;
-    throw invalid(`${problem}, so group ${quote(group.name)} needs the address of a queue to read`);
+    throw invalidOption(`${problem}, so group ${quote(group.name)} needs the address of a queue to read`);
   }
   return `Consumer.${physicalName(group.name, { allowed: /^[^.]+$/, maxLength: 100 })}.${destination.name}`;
 }

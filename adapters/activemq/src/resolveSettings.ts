@@ -1,6 +1,7 @@
 import {
   CommitbusError,
   checkOptions,
+  invalidOption,
   parseHosts,
   parseServerUrl,
   resolveTls,
@@ -20,13 +21,9 @@ export interface Settings extends TlsSettings {
   client: ClientOptions & { heartbeat: [number, number] };
 }
 
-function invalid(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
-}
-
 function clientSettings(beatMs: number, given: ClientOptions = {}): Settings['client'] {
   if (!(Number.isInteger(beatMs) && beatMs >= HEARTBEAT_MS.min && beatMs <= HEARTBEAT_MS.max)) {
-    throw invalid(`ActiveMQ's 'heartbeat' is in milliseconds, from ${HEARTBEAT_MS.min} to ${HEARTBEAT_MS.max}`);
+    throw invalidOption(`ActiveMQ's 'heartbeat' is in milliseconds, from ${HEARTBEAT_MS.min} to ${HEARTBEAT_MS.max}`);
   }
   checkOptions('activemq clientOptions', given, {
     heartbeatDelayMargin: 'count',
@@ -47,9 +44,11 @@ function clientSettings(beatMs: number, given: ClientOptions = {}): Settings['cl
 
 function checkConnectHeaders(headers: Record<string, string> = {}): Record<string, string> {
   for (const [name, value] of Object.entries(headers)) {
-    if (typeof value !== 'string') throw invalid("Every value in 'connectHeaders' must be a string");
+    if (typeof value !== 'string') throw invalidOption("Every value in 'connectHeaders' must be a string");
     if (OWN_HEADERS.includes(name)) {
-      throw invalid(`'connectHeaders' cannot set '${name}'. See the options 'username', 'password' and 'heartbeat'`);
+      throw invalidOption(
+        `'connectHeaders' cannot set '${name}'. See the options 'username', 'password' and 'heartbeat'`,
+      );
     }
   }
   return headers;

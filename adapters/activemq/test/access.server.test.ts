@@ -1,16 +1,16 @@
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync } from 'node:fs';
 import { join as joinPath } from 'node:path';
 import { inspect } from 'node:util';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { type Service, startFaultProxy, startService } from '../../../test/services';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { codes, connect, join, message, newTopic, plain } from './support';
 
 const PASSWORD = 's3cret@:/?#%41é\\c';
 const STORE_PASSWORD = 'changeit';
 let server: Service;
-let folder: string;
+const folder = scratchFolder();
 
 const file = (name: string) => joinPath(folder, name);
 const host = (port = 'client') => `127.0.0.1:${server.ports[port]}`;
@@ -18,7 +18,6 @@ const login = `shop:${encodeURIComponent(PASSWORD)}`;
 const url = () => `stomp://${login}@${host()}`;
 
 beforeAll(async () => {
-  folder = mkdtempSync(joinPath(tmpdir(), 'commitbus-activemq-'));
   const run = (program: string, args: string) => execFileSync(program, args.split(' '), { cwd: folder, stdio: 'pipe' });
   // One self-signed certificate serves as authority, server and client.
   const newKey = '-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem';
@@ -39,7 +38,6 @@ beforeAll(async () => {
 
 afterAll(async () => {
   await server.dispose();
-  rmSync(folder, { recursive: true });
 });
 
 async function expectRoundTrip(options: Parameters<typeof connect>[0]) {

@@ -1,6 +1,7 @@
 import {
   CommitbusError,
   checkOptions,
+  invalidOption,
   parseHosts,
   parseServerUrl,
   resolveTls,
@@ -30,10 +31,6 @@ export interface Settings extends TlsSettings {
   topicConfig: NonNullable<KafkaOptions['topicConfig']>;
   client: Client & { connectionTimeout: number; requestTimeout: number };
   consumer: Required<NonNullable<KafkaOptions['consumer']>>;
-}
-
-function invalid(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
 }
 
 function checkShape(input: string | KafkaOptions): KafkaOptions {
@@ -70,15 +67,16 @@ function checkShape(input: string | KafkaOptions): KafkaOptions {
 
 function saslOf(options: KafkaOptions, url: ServerUrl): Client['sasl'] {
   if (options.client?.sasl) {
-    if (typeof options.client.sasl.mechanism !== 'string') throw invalid("Kafka's 'client.sasl' needs a 'mechanism'");
+    if (typeof options.client.sasl.mechanism !== 'string')
+      throw invalidOption("Kafka's 'client.sasl' needs a 'mechanism'");
     return options.client.sasl;
   }
   const { username = url.username, password = url.password, mechanism: named = url.params.mechanism } = options;
   if (username === undefined && password === undefined && named === undefined) return undefined;
   const mechanism = MECHANISMS.find((known) => known === (named ?? 'plain').toLowerCase());
   if (!mechanism)
-    throw invalid(`Kafka's 'mechanism' must be one of: ${MECHANISMS.join(', ')}. Others go in 'client.sasl'`);
-  if (!username || !password) throw invalid('A Kafka login needs both a user name and a password');
+    throw invalidOption(`Kafka's 'mechanism' must be one of: ${MECHANISMS.join(', ')}. Others go in 'client.sasl'`);
+  if (!username || !password) throw invalidOption('A Kafka login needs both a user name and a password');
   return { mechanism, username, password } as Client['sasl'];
 }
 
@@ -94,12 +92,12 @@ export function resolveSettings(input: string | KafkaOptions): Settings {
   const number = (name: string, given: number | undefined): number | undefined => {
     const value = given ?? (params[name] === undefined ? undefined : Number(params[name]));
     if (value === undefined || (Number.isInteger(value) && value > 0 && value <= MAX_NUMBER)) return value;
-    throw invalid(`Kafka's '${name}' must be a whole number from 1 to ${MAX_NUMBER}`);
+    throw invalidOption(`Kafka's '${name}' must be a whole number from 1 to ${MAX_NUMBER}`);
   };
   const sessionTimeout = number('sessionTimeout', consumer.sessionTimeout) ?? 10_000;
   const heartbeatInterval = consumer.heartbeatInterval ?? 500;
   if (3 * heartbeatInterval > sessionTimeout) {
-    throw invalid(`Kafka's 'sessionTimeout' must be at least three heartbeats: ${3 * heartbeatInterval} ms`);
+    throw invalidOption(`Kafka's 'sessionTimeout' must be at least three heartbeats: ${3 * heartbeatInterval} ms`);
   }
   const hosts = options.hosts ? parseHosts(options.hosts.join(',')) : url.hosts;
   return {

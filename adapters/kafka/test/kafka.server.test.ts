@@ -1,6 +1,5 @@
 import { execFileSync, spawn } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { inspect } from 'node:util';
@@ -8,9 +7,10 @@ import { type KafkaOptions, kafka } from '@commitbus/kafka';
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { javaProgram, type Service, serverJars, startService } from '../../../test/services';
 import { eventually, openBus } from '../../../test/support/buses';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 
 const PASSWORD = 's3cret@:/?#%41';
-const folder = mkdtempSync(join(tmpdir(), 'commitbus-kafka-'));
+const folder = scratchFolder();
 const group = { name: 'g', ordered: false };
 let server: Service;
 
@@ -63,7 +63,6 @@ beforeAll(async () => {
 });
 afterAll(async () => {
   await server?.dispose();
-  rmSync(folder, { recursive: true });
 });
 
 test('PLAIN works with and without TLS, and past a host that is down', async () => {

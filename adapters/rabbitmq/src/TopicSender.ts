@@ -2,6 +2,7 @@ import {
   asCommitbusError,
   type BrokerTopic,
   CommitbusError,
+  noGroup,
   type OutgoingMessage,
   quote,
   Semaphore,
@@ -9,7 +10,7 @@ import {
 } from '@commitbus/core';
 import type { ConfirmChannel, Message } from 'amqplib';
 import { delayRoute, digitsOf, MAX_DELAY_MS } from './DelayLadder';
-import { brokerError, noGroup, tooLarge } from './errors';
+import { brokerError, tooLarge } from './errors';
 import type { Link } from './Link';
 import { destinationOf, type Route } from './names';
 import type { Topology } from './Topology';

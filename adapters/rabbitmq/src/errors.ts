@@ -1,4 +1,4 @@
-import { asCommitbusError, CommitbusError, describeError, type ErrorCode, quote } from '@commitbus/core';
+import { asCommitbusError, CommitbusError, describeError, type ErrorCode } from '@commitbus/core';
 
 export const ACCESS_REFUSED = 403;
 export const NOT_FOUND = 404;
@@ -22,13 +22,6 @@ function codeOf(error: unknown): ErrorCode {
 /** The broker's own text names the exchange or queue. */
 export function brokerError(error: unknown, context: string): CommitbusError {
   return asCommitbusError(error, codeOf(error), context);
-}
-
-export function noGroup(topic: string, advice = ''): CommitbusError {
-  return new CommitbusError(
-    'NO_GROUP',
-    `Topic ${quote(topic)} has no group yet, so RabbitMQ would drop the message. Subscribe first, or declare the group in the 'topics' option${advice}`,
-  );
 }
 
 /** The refusal of a body of this size, if that is what the broker complained of. */

@@ -1,6 +1,7 @@
 import {
   CommitbusError,
   checkOptions,
+  invalidOption,
   parseHosts,
   parseServerUrl,
   resolveTls,
@@ -26,10 +27,6 @@ export interface Settings extends TlsSettings {
   socket: SocketOptions;
 }
 
-function invalid(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
-}
-
 function parseUrl(url: string): ServerUrl {
   const parsed = parseServerUrl(url, PARAMS);
   if (parsed.scheme === 'amqp' || parsed.scheme === 'amqps') return parsed;
@@ -49,7 +46,7 @@ function tuning(params: ServerUrl['params'], given: RabbitmqOptions['connectOpti
     const value = given[name] ?? (params[name] === undefined ? undefined : Number(params[name]));
     const [min, max] = RANGES[name];
     if (value !== undefined && !(Number.isInteger(value) && value >= min && value <= max)) {
-      throw invalid(`RabbitMQ's '${name}' must be a whole number from ${min} to ${max}`);
+      throw invalidOption(`RabbitMQ's '${name}' must be a whole number from ${min} to ${max}`);
     }
     tuned[name] = value;
   }
@@ -59,7 +56,7 @@ function tuning(params: ServerUrl['params'], given: RabbitmqOptions['connectOpti
 function mechanism(name = 'plain'): SocketOptions {
   if (name.toLowerCase() === 'external') return { credentials: credentials.external() };
   if (name.toLowerCase() === 'plain') return {};
-  throw invalid("URL parameter 'auth_mechanism' must be plain or external");
+  throw invalidOption("URL parameter 'auth_mechanism' must be plain or external");
 }
 
 export function resolveSettings(input: string | RabbitmqOptions): Settings {
@@ -74,7 +71,7 @@ export function resolveSettings(input: string | RabbitmqOptions): Settings {
     socketOptions: 'object',
   });
   if (options.socketOptions && 'recovery' in options.socketOptions) {
-    throw invalid("amqplib's 'recovery' cannot be used: commitbus reconnects by itself");
+    throw invalidOption("amqplib's 'recovery' cannot be used: commitbus reconnects by itself");
   }
   const url = parseUrl(options.url ?? 'amqp://localhost');
   const { params } = url;

@@ -1,11 +1,11 @@
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { connect as connectRaw } from 'amqplib';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { type Service, startFaultProxy, startService } from '../../../test/services';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { connect, consume, message, newTopic, ordered, plain, text, until } from './support';
 
 const PASSWORD = 's3cret@:/?#%41é';
@@ -13,7 +13,7 @@ const VHOST = 'shop/%41';
 const WATERMARK_MB = 200;
 const TX_SELECT = (90 << 16) + 10;
 let server: Service;
-let folder: string;
+const folder = scratchFolder();
 let host: string;
 let tlsHost: string;
 
@@ -28,7 +28,6 @@ function certificate(name: string, ...flags: string[]) {
 }
 
 beforeAll(async () => {
-  folder = mkdtempSync(join(tmpdir(), 'commitbus-rabbitmq-'));
   certificate('ca');
   const signed = ['-CA', 'ca.pem', '-CAkey', 'ca.key', '-addext', 'basicConstraints=CA:FALSE'];
   certificate('server', ...signed, '-addext', 'subjectAltName=IP:127.0.0.1');
@@ -65,7 +64,6 @@ beforeAll(async () => {
 
 afterAll(async () => {
   await server.dispose();
-  rmSync(folder, { recursive: true });
 });
 
 async function works(options) {

@@ -313,6 +313,16 @@ describe('delays', () => {
   });
 });
 
+test('a lone ack reaches the broker without waiting for others', async () => {
+  const connection = await connect(server.url);
+  const topic = newTopic();
+  const { got } = await consume(connection, topic, plain, { window: 20, ...hold });
+  await connection.send(Array.from({ length: 21 }, () => message(topic, 'held')));
+  await until(() => expect(got).toHaveLength(20));
+  got[0].ack();
+  await until(() => expect(got).toHaveLength(21));
+});
+
 test('a silent peer is noticed, and close does not wait for it', async () => {
   const proxy = await startFaultProxy(server);
   onTestFinished(() => proxy.close());

@@ -2,6 +2,7 @@ import {
   booleanParam,
   CommitbusError,
   checkOptions,
+  invalidOption,
   parseHosts,
   parseServerUrl,
   resolveTls,
@@ -38,10 +39,6 @@ export function hostText({ host, port }: Host): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-function invalid(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
-}
-
 function withPorts(hosts: ReturnType<typeof parseHosts>, standard: number): Host[] {
   return hosts.map(({ host, port }) => ({ host, port: port ?? standard }));
 }
@@ -53,11 +50,11 @@ function hostList(text: string | undefined, standardPort: number): Host[] {
 
 function credentialsOf(username = '', password = '', securityToken?: string): Settings['credentials'] {
   if (!username && !password && !securityToken) return undefined;
-  if (!username || !password) throw invalid('RocketMQ credentials need both a user name and a password');
+  if (!username || !password) throw invalidOption('RocketMQ credentials need both a user name and a password');
   if (!PRINTABLE.test(username) || /[,/]/.test(username)) {
-    throw invalid("A RocketMQ user name must be printable ASCII with no ',' or '/'");
+    throw invalidOption("A RocketMQ user name must be printable ASCII with no ',' or '/'");
   }
-  if (!PRINTABLE.test(securityToken ?? '')) throw invalid("RocketMQ's 'securityToken' must be printable ASCII");
+  if (!PRINTABLE.test(securityToken ?? '')) throw invalidOption("RocketMQ's 'securityToken' must be printable ASCII");
   return { username, password, securityToken };
 }
 
@@ -85,13 +82,15 @@ export function resolveSettings(input: string | RocketmqOptions): Settings {
   if (url.path) throw new CommitbusError('INVALID_URL', 'A RocketMQ URL has no path');
 
   const namespace = client.namespace ?? params.namespace ?? '';
-  if (!PRINTABLE.test(namespace)) throw invalid("RocketMQ's 'namespace' must be printable ASCII");
+  if (!PRINTABLE.test(namespace)) throw invalidOption("RocketMQ's 'namespace' must be printable ASCII");
   const requestTimeoutMs = client.requestTimeout ?? Number(params.requestTimeout ?? REQUEST_TIMEOUT_MS);
   if (!Number.isInteger(requestTimeoutMs) || requestTimeoutMs < 1000 || requestTimeoutMs > MAX_REQUEST_TIMEOUT_MS) {
-    throw invalid(`RocketMQ's 'requestTimeout' must be whole milliseconds from 1000 to ${MAX_REQUEST_TIMEOUT_MS}`);
+    throw invalidOption(
+      `RocketMQ's 'requestTimeout' must be whole milliseconds from 1000 to ${MAX_REQUEST_TIMEOUT_MS}`,
+    );
   }
   const proxies = options.hosts ? hostList(options.hosts.join(','), PROXY_PORT) : withPorts(url.hosts, PROXY_PORT);
-  if (proxies.length === 0) throw invalid("Option 'hosts' in rocketmq must name a proxy");
+  if (proxies.length === 0) throw invalidOption("Option 'hosts' in rocketmq must name a proxy");
 
   return {
     proxies,

@@ -1,7 +1,6 @@
 import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { mkdtempSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect, promisify } from 'node:util';
@@ -10,13 +9,14 @@ import { type RocketmqOptions, rocketmq } from '@commitbus/rocketmq';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { javaProgram, type Service, serverJars, startService } from '../../../test/services';
 import { eventually, openBus } from '../../../test/support/buses';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { LEASE_MS } from '../src/Leases';
 
 const PASSWORD = 's3cret@:/?#%41';
 const plain = { name: 'plain', ordered: false };
 const ordered = { name: 'ordered', ordered: true };
 let server: Service;
-let folder: string;
+const folder = scratchFolder();
 
 const file = (name: string) => join(folder, name);
 const at = (port: string) => `127.0.0.1:${server.ports[port]}`;
@@ -62,7 +62,6 @@ async function roundTrip(connection: BrokerConnection, name: string) {
 }
 
 beforeAll(async () => {
-  folder = mkdtempSync(join(tmpdir(), 'commitbus-rocketmq-'));
   const subject = ['-subj', '/CN=rocketmq', '-addext', 'subjectAltName=IP:127.0.0.1,DNS:mq.example'];
   const request = ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-keyout', 'server.key', '-out', 'server.pem'];
   execFileSync('openssl', [...request, ...subject], { cwd: folder, stdio: 'pipe' });
@@ -79,7 +78,6 @@ beforeAll(async () => {
 
 afterAll(async () => {
   await server?.dispose();
-  rmSync(folder, { recursive: true });
 });
 
 test('a password with odd characters works in the URL and as a field', async () => {

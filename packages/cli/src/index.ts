@@ -1,3 +1,4 @@
+import { describeFailure } from '@commitbus/core';
 import { EXIT } from './Command';
 import { conformance } from './commands/conformance';
 import { dashboard } from './commands/dashboard';
@@ -10,7 +11,6 @@ import { dead, delayed, half, outbox, parked } from './commands/stages';
 import { status } from './commands/status';
 import { topology } from './commands/topology';
 import { commandGroup } from './defineCommand';
-import { describeFailure } from './format/describeFailure';
 import { oneLine } from './format/escapes';
 import { type Host, Terminal } from './Terminal';
 

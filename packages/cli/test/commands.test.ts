@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { describe, expect, it } from 'vitest';
 import { collect, eventually, openBus } from '../../../test/support/buses';
-import { scratchFolder } from '../../conformance/test/scratchFolder';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { troubledBus } from '../../dashboard/test/troubledBus';
 import { everyRow } from './everyRow';
 import { hangingUp } from './hangingUp';

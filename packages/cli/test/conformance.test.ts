@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import Database from 'better-sqlite3';
 import { describe, expect, it } from 'vitest';
-import { scratchFolder } from '../../conformance/test/scratchFolder';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { everyRow } from './everyRow';
 import { hangingUp } from './hangingUp';
 

@@ -5,8 +5,8 @@ import { listCases, PROMISES, runConformance } from '@commitbus/conformance';
 import { createBroker, createStore } from '@commitbus/sqlite';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { Redactor } from '../src/run/Redactor';
-import { scratchFolder } from './scratchFolder';
 
 const folder = scratchFolder();
 

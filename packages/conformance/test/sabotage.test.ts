@@ -3,9 +3,9 @@ import { runConformance } from '@commitbus/conformance';
 import { interceptBroker } from '@commitbus/core';
 import { createBroker, createStore } from '@commitbus/sqlite';
 import { describe, expect, it } from 'vitest';
+import { scratchFolder } from '../../../test/support/scratchFolder';
 import { overriding } from '../../testing/src/overriding';
 import { withhold } from '../src/harness/withhold';
-import { scratchFolder } from './scratchFolder';
 
 const folder = scratchFolder();
 

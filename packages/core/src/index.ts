@@ -12,6 +12,7 @@ export type * from './api/TransactionalProducer';
 export type * from './broker/Broker';
 export { HostRotation } from './broker/HostRotation';
 export { type Interception, interceptBroker } from './broker/interceptBroker';
+export { noGroup } from './broker/noGroup';
 export { physicalName } from './broker/physicalName';
 export {
   isCertificateError,
@@ -22,13 +23,13 @@ export {
   tlsParams,
   tlsTarget,
 } from './broker/tls';
-export { checkOptions, type OptionRule, quote, suggest } from './config/checks';
+export { checkOptions, invalidOption, type OptionRule, quote, suggest } from './config/checks';
 export { loadBroker, loadStore } from './config/loadPlugin';
 export { booleanParam, parseHosts, parseServerUrl, type ServerUrl } from './config/parseServerUrl';
-export { parseDuration } from './config/time';
+export { parseDuration, parseTimeout } from './config/time';
 export { createBus } from './createBus';
 export { CommitbusError, type ErrorCode, hasCode } from './errors/CommitbusError';
-export { asCommitbusError, describeError } from './errors/describeError';
+export { asCommitbusError, describeError, describeFailure } from './errors/describeError';
 export { PermanentError } from './errors/PermanentError';
 export { PublishError, type PublishOutcome } from './errors/PublishError';
 export { type LocalWork, type LocalWorkOptions, localWork } from './half/localWork';

@@ -1,11 +1,13 @@
 import { CommitbusError, chunk, parseServerUrl, physicalName, Queue } from '@commitbus/core';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { sendInKeyOrder } from '../src/broker/sendInKeyOrder';
 import { Dispatcher } from '../src/consumer/Dispatcher';
 import { halve, processBatch } from '../src/consumer/processBatch';
 import { consumerSettings, typeFilter } from '../src/consumer/settings';
 import { pack, toWire, unpack, userHeaders } from '../src/message/wire';
+import { Composer } from '../src/producer/Composer';
+import { Gathering } from '../src/relay/Gathering';
 
 fc.configureGlobal({ seed: 20270102, numRuns: 200 });
 
@@ -71,6 +73,47 @@ test('the default schedule is seven attempts over about an hour, and a given bac
   expect(waits({})).toEqual([1, 10, 60, 300, 900, 2400]);
   expect(waits({ maxAttempts: 5, backoff: '2s', maxBackoff: '10s' })).toEqual([2, 4, 8, 10]);
   expect(waits({ maxAttempts: 3, backoff: '2h' })).toEqual([7200, 7200]);
+});
+
+test('a message carries the time of its publish, however the clock jumps', () => {
+  vi.useFakeTimers({ toFake: ['Date'] });
+  onTestFinished(() => void vi.useRealTimers());
+  const composer = new Composer({ hasStore: false, middleware: [] });
+  fc.assert(
+    fc.property(
+      fc.nat().map((n) => n * 997),
+      fc.array(fc.integer({ min: -1500, max: 1500 })),
+      (start, jumps) => {
+        for (const jump of jumps) {
+          vi.setSystemTime(start + jump);
+          let stamped: string | undefined;
+          composer.publish({ name: 't' }, [{ data: 1 }], ([{ envelope }]) => {
+            stamped = envelope.headers.ce_time;
+          });
+          expect(stamped).toBe(new Date(start + jump).toISOString());
+        }
+      },
+    ),
+  );
+});
+
+test('a relay gathers rows only at a high rate, whatever holds it up, and never for long', () => {
+  const waits = (perMs: number, gaps: number[]) => {
+    const gathering = new Gathering();
+    let now = 0;
+    return gaps.map((gap) => {
+      gathering.readStarts(now + gap);
+      gathering.readEnds(now + gap, Math.floor((now + gap) * perMs) - Math.floor(now * perMs));
+      now += gap;
+      return gathering.waitMs(now);
+    });
+  };
+  fc.assert(
+    fc.property(fc.array(fc.integer({ min: 1, max: 500 }), { minLength: 25 }), (gaps) => {
+      expect(Math.max(...waits(0.2, gaps))).toBe(0);
+      expect(waits(2, gaps).at(-1)).toBe(20);
+    }),
+  );
 });
 
 test('chunks keep every item, in order, within their limits', () => {

@@ -1,9 +1,9 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { loadTls, parseServerUrl, resolveTls, type TlsSyntax, tlsParams, tlsTarget } from '@commitbus/core';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
+import { tempFolder } from '../../../test/support/tempFolder';
 
 const BY_SCHEME = { scheme: 'mqs', serverNameParam: 'sni' };
 
@@ -35,8 +35,7 @@ test.for([
 });
 
 test('files are read at each load, unless an option stands in for them', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'commitbus-tls-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   const path = join(folder, 'ca.pem');
   const url = `mq://h?tls=true&cacertfile=${path}`;
   const settings = resolve(url);

@@ -1,5 +1,5 @@
 import { CommitbusError, describeError, hasCode, untilAborted } from '@commitbus/core';
-import { command, type SqlDriver, storeError } from '@commitbus/sql';
+import { command, type SqlDriver, storeError, UNLIMITED_POOL_SIZE } from '@commitbus/sql';
 import type { Pool } from 'mysql2';
 import type { PoolConnection } from 'mysql2/promise';
 import { Checkout } from './Checkout';
@@ -12,8 +12,6 @@ const BEGIN = command('start transaction');
 const BEGIN_DEADLINE_MS = 10_000;
 /** It holds for the next transaction alone, and keeps the store's own work from locking gaps. */
 const READ_COMMITTED = command('set transaction isolation level read committed');
-/** Stands in for the size of a pool that has no limit. */
-const UNLIMITED_POOL_SIZE = 32;
 
 export function mysqlDriver(pool: Pool, closePool?: () => Promise<void>): SqlDriver<PoolConnection, MysqlHandle> {
   async function run<T>(

@@ -1,4 +1,5 @@
 import type { EventEmitter } from 'node:events';
+import { UNLIMITED_POOL_SIZE } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import type { Connection } from './drivers';
 
@@ -26,9 +27,6 @@ export interface DriverPool {
   members(): Connection[];
   watchPool(): () => void;
 }
-
-/** Stands in for the size of a pool that has no limit. */
-const UNLIMITED_POOL_SIZE = 32;
 
 function ignore(): void {}
 

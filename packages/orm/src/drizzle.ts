@@ -1,7 +1,7 @@
-import type { Store } from '@commitbus/core';
+import { invalidOption, type Store } from '@commitbus/core';
 import { driverPool } from './DriverPool';
 import type { Connection } from './drivers';
-import { invalidClient, transactionEnded, unsupported } from './errors';
+import { transactionEnded, unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 import { revocable } from './revocable';
@@ -26,12 +26,12 @@ const open = new WeakSet<Session>();
 export function drizzle<Db extends DrizzleDatabase>(db: Db): Store<DrizzleTransaction<Db>, DrizzleTransaction<Db>> {
   const session: Session | undefined = Object(db).session;
   const kind = Object(session?.constructor)[KIND];
-  if (!session || !kind) throw invalidClient('drizzle() takes a Drizzle database');
+  if (!session || !kind) throw invalidOption('drizzle() takes a Drizzle database');
   if (kind !== 'NodePgSession' && kind !== 'MySql2Session') {
     throw unsupported('Drizzle', 'drizzle-orm/node-postgres or drizzle-orm/mysql2', kind);
   }
   const pool = driverPool(session.client);
-  if (!pool) throw invalidClient('drizzle() takes a database on a pool, not a single connection or a transaction');
+  if (!pool) throw invalidOption('drizzle() takes a database on a pool, not a single connection or a transaction');
   const isMysql = pool.database === 'mysql';
   trackTransactions(session);
 

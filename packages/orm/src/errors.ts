@@ -26,10 +26,6 @@ export function finished(cause?: unknown): CommitbusError {
   return new CommitbusError('NOT_A_TRANSACTION', 'The transaction given to join() has ended', { cause });
 }
 
-export function invalidClient(message: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', message);
-}
-
 export function unsupported(orm: string, drivers: string, found: unknown): CommitbusError {
   const message = `commitbus runs ${orm} on PostgreSQL and MySQL, with ${drivers}; this client uses ${found}`;
   return new CommitbusError('UNSUPPORTED', message);

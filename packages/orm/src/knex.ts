@@ -1,8 +1,8 @@
-import type { Store } from '@commitbus/core';
+import { invalidOption, type Store } from '@commitbus/core';
 import type { Knex } from 'knex';
 import { driverPool } from './DriverPool';
 import type { DatabaseName } from './databases';
-import { invalidClient, unsupported } from './errors';
+import { unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 
@@ -13,7 +13,7 @@ export function knex<Row extends object, Result>(
   db: Knex<Row, Result>,
 ): Store<Knex.Transaction<Row, Result>, Knex.Transaction> {
   const client = db?.client;
-  if (!client?.driverName || db.isTransaction) throw invalidClient('knex() takes a Knex instance');
+  if (!client?.driverName || db.isTransaction) throw invalidOption('knex() takes a Knex instance');
   const database = DATABASES[`${client.dialect} ${client.driverName}`];
   if (!database) throw unsupported('Knex', "the client 'pg' or 'mysql2'", `${client.dialect} (${client.driverName})`);
   const lentPool = driverPool(client.config.connectionPool);

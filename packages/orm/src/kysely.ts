@@ -1,4 +1,4 @@
-import type { Store } from '@commitbus/core';
+import { invalidOption, type Store } from '@commitbus/core';
 import {
   CompiledQuery,
   type DatabaseConnection,
@@ -9,7 +9,7 @@ import {
 } from 'kysely';
 import { type DriverPool, driverPool } from './DriverPool';
 import type { Connection } from './drivers';
-import { finished, invalidClient, unsupported } from './errors';
+import { finished, unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 import { override } from './override';
@@ -21,11 +21,11 @@ export function kysely<Schema>(
   db: Kysely<Schema>,
   pool: PostgresPool | MysqlPool,
 ): Store<Transaction<Schema>, Transaction<Schema>> {
-  if (!db?.getExecutor || db.isTransaction) throw invalidClient('kysely() takes a Kysely instance, then its pool');
+  if (!db?.getExecutor || db.isTransaction) throw invalidOption('kysely() takes a Kysely instance, then its pool');
   const adapter = db.getExecutor().adapter.constructor.name;
   const driver = driverPool(pool);
   if (!driver && /^(Sqlite|Mssql)/.test(adapter)) throw unsupported('Kysely', 'a pool of pg or mysql2', adapter);
-  if (!driver) throw invalidClient('kysely(db, pool) needs the pool of pg or mysql2 that the dialect was given');
+  if (!driver) throw invalidOption('kysely(db, pool) needs the pool of pg or mysql2 that the dialect was given');
 
   return ormStore(
     'kysely',
@@ -69,6 +69,6 @@ function beneath(outer: DatabaseConnection, pool: DriverPool): Connection {
     for (const restore of restorers) restore();
   }
   const connection = known.get(outer);
-  if (!connection) throw invalidClient('This Kysely instance does not run on the pool given to kysely(db, pool)');
+  if (!connection) throw invalidOption('This Kysely instance does not run on the pool given to kysely(db, pool)');
   return connection;
 }

@@ -1,8 +1,8 @@
-import { CommitbusError, checkOptions, type Store } from '@commitbus/core';
+import { CommitbusError, checkOptions, invalidOption, type Store } from '@commitbus/core';
 import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import { endingOf } from './endings';
-import { finished, invalidClient, unsupported } from './errors';
+import { finished, unsupported } from './errors';
 import type { Guard } from './Guard';
 import { ormStore } from './ormStore';
 import { unwrapPrismaError } from './prismaErrors';
@@ -49,7 +49,7 @@ export function prisma<Client extends { $connect(): unknown; $transaction: unkno
   options: PrismaOptions = {},
 ): Store<PrismaTransaction<Client>, PrismaTransaction<Client>> {
   const root = client as unknown as RootClient;
-  if (!root?.$connect || !root.$transaction) throw invalidClient('prisma() takes a PrismaClient');
+  if (!root?.$connect || !root.$transaction) throw invalidOption('prisma() takes a PrismaClient');
   const adapter = root._engineConfig?.adapter;
   const database = DATABASES[adapter?.adapterName ?? ''];
   if (!database) throw unsupported('Prisma', Object.keys(DATABASES).join(' or '), adapter?.adapterName ?? 'no adapter');

@@ -1,9 +1,9 @@
-import type { Store } from '@commitbus/core';
+import { invalidOption, type Store } from '@commitbus/core';
 import type { DataSource, EntityManager, QueryRunner } from 'typeorm';
 import { driverPool } from './DriverPool';
 import type { DatabaseName } from './databases';
 import { endingOf } from './endings';
-import { invalidClient, unsupported } from './errors';
+import { unsupported } from './errors';
 import { onDriver } from './onDriver';
 import { ormStore } from './ormStore';
 
@@ -14,10 +14,10 @@ const endings = new WeakMap<QueryRunner, { count: number }>();
 
 /** Takes an initialised DataSource of the type `postgres`, `mysql` or `mariadb`. */
 export function typeorm(source: DataSource): Store<EntityManager, EntityManager | QueryRunner> {
-  if (!source?.createQueryRunner) throw invalidClient('typeorm() takes a DataSource');
+  if (!source?.createQueryRunner) throw invalidOption('typeorm() takes a DataSource');
   const database = DATABASES[source.options.type];
   if (!database) throw unsupported('TypeORM', "the type 'postgres', 'mysql' or 'mariadb'", source.options.type);
-  if (!source.isInitialized) throw invalidClient('Await initialize() on the DataSource before giving it to typeorm()');
+  if (!source.isInitialized) throw invalidOption('Await initialize() on the DataSource before giving it to typeorm()');
   const { master, pool } = Object(source.driver);
 
   return ormStore(

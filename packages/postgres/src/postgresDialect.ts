@@ -1,5 +1,5 @@
 import type { ErrorCode } from '@commitbus/core';
-import { type Dialect, raw, sql } from '@commitbus/sql';
+import { type Dialect, raw, type Sql, sql } from '@commitbus/sql';
 
 const MIGRATION_LOCK = 7_165_065_861_944_075;
 
@@ -38,9 +38,10 @@ const CODES: [RegExp, ErrorCode][] = [
   [/^(08...|53...|57P0.|25P03|25006|E[A-Z_]{3,})$/, 'STORE_UNAVAILABLE'],
 ];
 
-function arrayLiteral(values: readonly (number | string)[]): string {
-  const items = values.map((value) => (typeof value === 'number' ? value : `"${value.replace(/["\\]/g, '\\$&')}"`));
-  return `{${items.join(',')}}`;
+function array(values: readonly number[] | readonly string[]): Sql {
+  if (typeof values[0] === 'number') return sql`${`{${values.join()}}`}::bigint[]`;
+  const items = values.map((value) => `"${String(value).replace(/["\\]/g, '\\$&')}"`);
+  return sql`${`{${items.join()}}`}::text[]`;
 }
 
 export const postgresDialect: Dialect = {
@@ -67,12 +68,13 @@ export const postgresDialect: Dialect = {
   createIndex: (name, table, columns, partial) =>
     `create index if not exists ${name} on ${table} (${columns})${partial ? ` where ${partial}` : ''}`,
   skipDuplicates: (insert) => sql`${insert} on conflict do nothing`,
-  oneOf: (expression, values) =>
-    sql`${raw(expression)} = any(${arrayLiteral(values)}::${raw(typeof values[0] === 'number' ? 'bigint' : 'text')}[])`,
+  oneOf: (expression, values) => sql`${raw(expression)} = any(${array(values)})`,
+  // A subquery is hashed. An array parameter in a kept plan is searched from its start.
+  noneOf: (expression, values) => sql`${raw(expression)} not in (select unnest(${array(values)}))`,
   lock: (ids, family) =>
     family === undefined
-      ? sql`select count(pg_advisory_xact_lock(id)) from unnest(${arrayLiteral(ids)}::bigint[]) as id`
-      : sql`select commitbus_lock(${family}, ${arrayLiteral(ids)}::bigint[])::text`,
+      ? sql`select count(pg_advisory_xact_lock(id)) from unnest(${array(ids)}) as id`
+      : sql`select commitbus_lock(${family}, ${array(ids)})::text`,
   outboxWriters: {
     list: `select string_agg(virtualtransaction, ',') from pg_locks
       where relation = 'commitbus_outbox'::regclass and mode = 'RowExclusiveLock'`,

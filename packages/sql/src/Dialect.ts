@@ -52,6 +52,8 @@ export interface Dialect {
   skipDuplicates(insert: Sql): Sql;
   /** A membership test, for lists of any length from 1. */
   oneOf(expression: string, values: readonly number[] | readonly string[]): Sql;
+  /** The opposite, where negating `oneOf` would compare each row with the whole list. */
+  noneOf?: Dialect['oneOf'];
   /**
    * Takes these locks, in this order, until the transaction ends. Each is a 48-bit number. Absent where transactions
    * run one at a time. Locks of a `family` may be unlimited in number, and the family's own lock may stand in for them.

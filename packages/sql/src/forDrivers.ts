@@ -3,6 +3,9 @@ import type { Dialect } from './Dialect';
 import { storeError } from './Session';
 import type { SqlValue, Statement } from './SqlDriver';
 
+/** Stands in for the size of a pool that has no limit. */
+export const UNLIMITED_POOL_SIZE = 32;
+
 export function command(text: string): Statement {
   return { text, values: [], returnsRows: text.startsWith('select') };
 }

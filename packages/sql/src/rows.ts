@@ -57,7 +57,8 @@ export function hasKey({ bus }: Database, { group, topic, id }: RecordKey): Sql 
 
 /** `and not in`, or nothing for an empty list. */
 export function andNoneOf({ dialect }: Database, expression: string, values: number[] | string[]): Sql {
-  return values.length === 0 ? raw('') : sql`and not (${dialect.oneOf(expression, values)})`;
+  if (values.length === 0) return raw('');
+  return sql`and ${dialect.noneOf?.(expression, values) ?? sql`not (${dialect.oneOf(expression, values)})`}`;
 }
 
 export function andInShards(database: Database, shards: number[]): Sql {

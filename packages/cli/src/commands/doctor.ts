@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { type Broker, type BrokerConnection, loadBroker, parseDuration } from '@commitbus/core';
+import { type Broker, type BrokerConnection, loadBroker, parseTimeout } from '@commitbus/core';
 import { EXIT, UsageError } from '../Command';
 import { defineCommand } from '../defineCommand';
 import { Checkup } from '../doctor/Checkup';
@@ -9,7 +9,6 @@ import { table } from '../format/table';
 import { hasStore, openStore, storeOf } from '../openBus';
 
 /** The longest that a timer can wait. */
-const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
 async function connect(broker: Broker, mayProvision: boolean, checkup: Checkup): Promise<BrokerConnection> {
   const listeners = { lost(): void {}, warn: ({ message }: Error): void => checkup.add('broker', 'note', message) };
@@ -33,7 +32,7 @@ Exits 1 if a check failed or found a danger.`,
     ...JSON_FLAG,
   },
   async run(values, _, terminal) {
-    const timeoutMs = Math.min(MAX_TIMEOUT_MS, parseDuration('--timeout', values.timeout ?? '60s'));
+    const timeoutMs = parseTimeout('--timeout', values.timeout ?? '60s');
     const store = hasStore(values) ? await storeOf(values) : undefined;
     const broker = values.broker ? await loadBroker(values.broker) : undefined;
     if (!store && !broker) throw new UsageError('Give --broker, --store or both, or set BROKER_URL and STORE_URL');

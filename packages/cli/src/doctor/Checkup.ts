@@ -1,5 +1,4 @@
-import type { Finding } from '@commitbus/core';
-import { describeFailure } from '../format/describeFailure';
+import { describeFailure, type Finding } from '@commitbus/core';
 
 interface Check {
   subject: 'store' | 'broker' | 'round trip' | 'clean-up';

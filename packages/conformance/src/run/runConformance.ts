@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { asCommitbusError, CommitbusError, describeError, untilAborted, withDeadline } from '@commitbus/core';
+import { asCommitbusError, CommitbusError, describeFailure, untilAborted, withDeadline } from '@commitbus/core';
 import type { Case, CaseInfo } from '../Case';
 import { allCases } from '../cases';
 import { loadParts, type PartSources } from '../harness/loadParts';
@@ -86,10 +86,9 @@ class Run {
       await withDeadline(untilAborted(each.run(scene), AbortSignal.any([this.#signal])), CASE_DEADLINE_MS, stuck);
       scene.checkWorkers();
     } catch (error) {
-      const code = error instanceof CommitbusError ? `${error.code}: ` : '';
       outcome = this.#signal.aborted
         ? { status: 'not-run', reason: 'The run was interrupted' }
-        : { status: 'failed', reason: this.#redactor.clean(code + describeError(error)) };
+        : { status: 'failed', reason: this.#redactor.clean(describeFailure(error)) };
     }
     if (scene) this.#leftovers.push(...(await scene.cleanUp()));
     else await seat?.leave().catch(() => {});

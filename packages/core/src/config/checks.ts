@@ -23,6 +23,10 @@ function isObject(value: unknown): value is object {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+export function invalidOption(message: string): CommitbusError {
+  return new CommitbusError('INVALID_OPTION', message);
+}
+
 /** Shows a value that is known not to be a secret. */
 export function quote(value: unknown): string {
   return inspect(value, { depth: 0, maxStringLength: 120, maxArrayLength: 3, breakLength: Number.POSITIVE_INFINITY });

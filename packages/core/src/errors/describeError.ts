@@ -8,6 +8,11 @@ export function describeError(error: unknown): string {
   return textOf(error).slice(0, MAX_DESCRIPTION_LENGTH).toWellFormed().replaceAll('\0', '\uFFFD');
 }
 
+/** As `describeError`, with the code of a typed error in front. */
+export function describeFailure(error: unknown): string {
+  return (error instanceof CommitbusError ? `${error.code}: ` : '') + describeError(error);
+}
+
 function textOf(error: unknown): string {
   if (typeof error === 'string') return error;
   if (error instanceof AggregateError && !error.message) return error.errors.map(textOf).join('; ');

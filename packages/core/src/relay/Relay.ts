@@ -14,8 +14,8 @@ import type { OutboxRow, OutboxStore } from '../store/OutboxStore';
 import { Gathering } from './Gathering';
 import { Holdups } from './Holdups';
 
-const READ_LIMIT = 500;
-const MAX_ROWS_IN_FLIGHT = 2000;
+const READ_LIMIT = 1000;
+const MAX_ROWS_IN_FLIGHT = 3000;
 const MAX_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
 /** How long confirmed rows may gather before one statement deletes them, when nothing waits behind them. */
 const LAZY_DELETE_MS = 25;

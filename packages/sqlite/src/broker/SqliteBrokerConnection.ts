@@ -6,6 +6,7 @@ import {
   type BrokerTopic,
   CommitbusError,
   type ConsumeRequest,
+  noGroup,
   type OutgoingMessage,
   type SendResult,
   settledWithin,
@@ -125,7 +126,7 @@ export class SqliteBrokerConnection implements BrokerConnection {
   #refusal(topic: string): SendResult {
     if (this.#tables.hasGroups(topic)) return undefined;
     if (!this.#tables.hasTopic(topic)) return missing(`topic '${topic}'`);
-    return new CommitbusError('NO_GROUP', `Topic '${topic}' has no group yet: subscribe one, or declare it in topics`);
+    return noGroup(topic);
   }
 
   #append(messages: OutgoingMessage[]): void {
