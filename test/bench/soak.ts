@@ -11,7 +11,9 @@ const { values } = parseArgs({
   options: { minutes: { type: 'string', default: '10' }, broker: { type: 'string', default: 'rabbitmq' } },
 });
 const SAMPLES = 20;
-const [STALLED_AT, SLOW_AT] = [6, 10];
+/** The second stall shows whether each one leaves something behind. */
+const STALLED_AT = [4, 13];
+const SLOW_AT = 8;
 const PER_SECOND = 100;
 const BODY = { padding: 'x'.repeat(2000) };
 const sampleMs = (Number(values.minutes) * 60_000) / SAMPLES;
@@ -23,7 +25,8 @@ const pool = new pg.Pool({ connectionString: store.url });
 const bus = await createBus({
   broker: proxy.url,
   store: postgres(pool),
-  inbox: { retention: sampleMs },
+  // Longer than a stall, after which a message whose ack was lost comes again.
+  inbox: { retention: 2 * sampleMs },
   logger: false,
 });
 
@@ -55,14 +58,14 @@ async function sample(): Promise<Record<string, number>> {
 
 const samples: Record<string, number>[] = [];
 for (const startedAt = performance.now(); phase < SAMPLES; phase++) {
-  if (phase === STALLED_AT) proxy.blackhole();
+  if (STALLED_AT.includes(phase)) proxy.blackhole();
   while (performance.now() - startedAt < (phase + 1) * sampleMs) {
     const n = published++;
     await bus.publish('soak', { n, ...BODY }, { key: `k${n % 5000}`, delay: n % 10 === 0 ? 500 : undefined });
     await sleep(startedAt + (published * 1000) / PER_SECOND - performance.now());
   }
   samples.push(await sample());
-  if (phase === STALLED_AT) proxy.restore();
+  if (STALLED_AT.includes(phase)) proxy.restore();
 }
 for (let waited = 0; handled < published && waited < 60; waited++) await sleep(1000);
 console.table(samples);
@@ -74,6 +77,6 @@ const peak = (name: string, from: number, to: number): number =>
   Math.max(...samples.slice(from, to).map((each) => each[name] ?? 0));
 assert.equal(handled, published);
 for (const name of ['heapMb', 'handles', 'rows', 'tablesMb']) {
-  assert.ok(peak(name, -4, SAMPLES) <= 1.25 * peak(name, 2, SLOW_AT) + 5, `${name} keeps growing`);
+  assert.ok(peak(name, -4, SAMPLES) <= 1.25 * peak(name, 2, SAMPLES / 2) + 2, `${name} keeps growing`);
 }
 assert.ok(peak('rssMb', 0, SAMPLES) < 300);

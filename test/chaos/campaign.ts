@@ -16,7 +16,8 @@ type Plan = Partial<RunOptions> | ((earlier: Result[]) => Partial<RunOptions>);
 function theRest(earlier: Result[]): Partial<RunOptions> {
   const lack = (name: keyof typeof TOTAL): number =>
     Math.max(0, TOTAL[name] - earlier.reduce((sum, result) => sum + result[name], 0));
-  return { broker: 'rabbitmq', store: 'redis', rate: 6000, messages: lack('messages'), seconds: 2 * lack('faults') };
+  const pace = { rate: 6000, spacing: 4, seconds: 8 * lack('faults') };
+  return { broker: 'rabbitmq', store: 'redis', messages: lack('messages'), ...pace };
 }
 
 const RUNS: Plan[] = [

@@ -14,6 +14,7 @@ const USAGE = `Usage: npm run chaos -- [options]
   --each <n>         go on until each kind of fault has struck this often (default: ${DEFAULTS.each})
   --messages <n>     go on until this many transfers have committed
   --rate <n>         transfers a second, at most (default: ${DEFAULTS.rate})
+  --spacing <n>      multiplies the time between faults (default: 1)
   --faults <a,b>     only these kinds
   --alone            one fault at a time, each after delivery has recovered, to time that recovery
   --control          plain write-then-publish in place of commitbus, on rabbitmq and postgres
@@ -33,15 +34,24 @@ async function main(): Promise<boolean> {
   const { values } = parseArgs({
     options: {
       ...{ broker: text, store: text, seed: text, seconds: text, each: text, messages: text, rate: text, faults: text },
-      ...{ sabotage: text, campaign: text, alone: flag, control: flag, keep: flag, json: flag, help: flag },
+      ...{
+        spacing: text,
+        sabotage: text,
+        campaign: text,
+        alone: flag,
+        control: flag,
+        keep: flag,
+        json: flag,
+        help: flag,
+      },
     },
   });
   if (values.help) {
     console.log(USAGE);
     return true;
   }
-  const whole = (name: 'seed' | 'seconds' | 'each' | 'messages' | 'rate'): number => {
-    const given = values[name] ?? String(DEFAULTS[name]);
+  const whole = (name: 'seed' | 'seconds' | 'each' | 'messages' | 'rate' | 'spacing'): number => {
+    const given = values[name] ?? String(DEFAULTS[name] ?? 1);
     if (!/^\d+$/.test(given)) throw new Error(`--${name} must be a whole number, not ${JSON.stringify(given)}`);
     return Number(given);
   };
@@ -57,6 +67,7 @@ async function main(): Promise<boolean> {
     store: oneOf('store', values.store ?? DEFAULTS.store, values.control ? ['postgres'] : STORES),
     ...{ seed: whole('seed'), seconds: whole('seconds'), each: whole('each'), rate: whole('rate') },
     messages: whole('messages'),
+    spacing: whole('spacing'),
     faults: values.faults?.split(','),
     alone: values.alone,
     control: values.control,

@@ -26,6 +26,8 @@ export interface RunOptions {
   rate: number;
   /** Default: every kind that applies. */
   faults?: string[];
+  /** Multiplies the time between faults, so that more messages get through. */
+  spacing?: number;
   /** Each fault waits until delivery has recovered from the last. */
   alone?: boolean;
   control?: boolean;

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Bus, type BusOptions, createBus, type Store } from '@commitbus/core';
+import { type Bus, type BusOptions, createBus, type Store, withDeadline } from '@commitbus/core';
 import { serve } from '../Child';
 import type { Parts } from '../contenders/Contender';
 import { openRawBroker } from '../raw';
@@ -8,6 +8,7 @@ import { clockMs, inParallel, newName, peakMegabytes, perSecond } from './common
 
 const DATA = { padding: 'x'.repeat(236) };
 const BATCH = 250;
+const DRAIN_LIMIT_MS = 300_000;
 const IDLE_MS = 10_000;
 
 export type Style = 'awaited' | 'concurrent' | 'batches' | 'atomic';
@@ -62,8 +63,9 @@ const methods = {
       finish = resolve;
     });
     const observe = (): unknown => ++sent === count && finish();
+    const stalled = (): Error => new Error(`The drain stopped after ${sent} of ${count} messages`);
     const bus = await createBus({ ...withGroup(name, parts), store: parts.storeUrl, middleware: [{ observe }] });
-    const rate = await perSecond(count - sent, () => finished);
+    const rate = await perSecond(count - sent, () => withDeadline(finished, DRAIN_LIMIT_MS, stalled));
     await bus.relayOnce();
     if (sent !== count || (await bus.records.count()) > 0) throw new Error(`${sent} of ${count} messages were sent`);
     return rate;

@@ -53,14 +53,15 @@ export class Nemesis {
 
   /** Goes on past its time for as long as `more()`, and resolves when the last fault has ended. */
   async run(more: () => boolean): Promise<void> {
-    const { seconds, each } = this.#options;
+    const { seconds, each, spacing = 1 } = this.#options;
+    const gapMs = MEAN_GAP_MS * spacing;
     let endAt = Date.now() + seconds * 1000;
     for (const tally of this.#tallies) tally.notBefore = tally.kind.heavy ? Date.now() + FIRST_HEAVY_MS : 0;
     while (this.#failures.length === 0 && Date.now() < endAt + each * OVERTIME_FOR_EACH_MS) {
-      if (more()) endAt = Math.max(endAt, Date.now() + MEAN_GAP_MS);
+      if (more()) endAt = Math.max(endAt, Date.now() + gapMs);
       const wanted = this.#tallies.filter(({ struck }) => Date.now() < endAt || struck < each);
       if (wanted.length + this.#running.size === 0) break;
-      await sleep(this.#strikeOneOf(wanted) ? this.#random.between(MEAN_GAP_MS / 4, MEAN_GAP_MS * 1.5) : 100);
+      await sleep(this.#strikeOneOf(wanted) ? this.#random.between(gapMs / 4, gapMs * 1.5) : 100);
     }
     await Promise.all(this.#running);
     if (this.#failures.length > 0) throw this.#failures[0];
@@ -89,7 +90,7 @@ export class Nemesis {
     const hit = await strike(new Random(`${this.#options.seed} ${kind.name} ${tally.struck++}`));
     this.#held.delete(holds);
     if (kind.heavy) {
-      const gapMs = HEAVY_GAP_MS[kind.heavy];
+      const gapMs = HEAVY_GAP_MS[kind.heavy] * (this.#options.spacing ?? 1);
       tally.notBefore = Math.max(from + gapMs, Date.now() + gapMs / 2);
     }
     if (hit === false) tally.struck--;
