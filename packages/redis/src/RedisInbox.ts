@@ -9,6 +9,7 @@ import {
   type InboxStore,
   type InboxWork,
   type ParkedMessage,
+  type ParkedRun,
   type Parking,
   type ParkResult,
   type Standing,
@@ -41,6 +42,10 @@ function encodeFailure(payload: Payload, { notice, ...failure }: Failure): objec
   return { ...failure, notice: notice && payload.envelope(notice) };
 }
 
+function toParked(reply: Reply): ParkedMessage[] {
+  return toRows(reply).map(({ seq, envelope, attempts, unfinished }) => ({ seq, envelope, attempts, unfinished }));
+}
+
 export class RedisInbox implements InboxStore<ChainableCommander> {
   readonly #keyspace: Keyspace;
 
@@ -58,8 +63,9 @@ export class RedisInbox implements InboxStore<ChainableCommander> {
     return (reply as Reply[]).map((standing) => String(standing) as Standing);
   }
 
-  finish(scope: InboxScope, { envelope, seq }: ParkedMessage, { signal }: HandlerLimits, work: Work): Promise<boolean> {
-    return this.#runLocked(scope, [envelope], String(seq), signal, work);
+  finish(scope: InboxScope, run: ParkedRun, { signal }: HandlerLimits, work: Work): Promise<boolean> {
+    const [envelopes, seqs] = [run.map(({ envelope }) => envelope), run.map(({ seq }) => String(seq))];
+    return this.#runLocked(scope, envelopes, seqs, signal, work);
   }
 
   async park(scope: InboxScope, envelope: Envelope, parking: Parking): Promise<ParkResult> {
@@ -82,8 +88,11 @@ export class RedisInbox implements InboxStore<ChainableCommander> {
   }
 
   async due(scope: InboxScope, skipSeqs: number[], limit: number): Promise<ParkedMessage[]> {
-    const rows = toRows(await this.#keyspace.call('dueParked', { ...scope, skipSeqs: skipSeqs.map(String), limit }));
-    return rows.map(({ seq, envelope, attempts, unfinished }) => ({ seq, envelope, attempts, unfinished }));
+    return toParked(await this.#keyspace.call('dueParked', { ...scope, skipSeqs: skipSeqs.map(String), limit }));
+  }
+
+  async behind({ seq }: ParkedMessage, limit: number): Promise<ParkedMessage[]> {
+    return toParked(await this.#keyspace.call('parkedBehind', { seq: String(seq), limit }));
   }
 
   async claim({ seq, attempts }: ParkedMessage, leaseMs: number): Promise<boolean> {
@@ -109,16 +118,16 @@ export class RedisInbox implements InboxStore<ChainableCommander> {
   async #runLocked(
     scope: InboxScope,
     envelopes: Envelope[],
-    seq: string | undefined,
+    seqs: string[] | undefined,
     signal: AbortSignal,
     work: Work,
   ): Promise<boolean> {
     const keyspace = this.#keyspace;
-    const lock = { ...scope, seq, token: randomUUID(), envelopes: envelopes.map(withoutContent) };
+    const lock = { ...scope, seqs, token: randomUUID(), envelopes: envelopes.map(withoutContent) };
     // The commit finds out what came of a renewal, and a lock that is not freed lapses.
     const tell = (operation: string): void => void keyspace.call(operation, lock).catch(() => {});
     const encode = (payload: Payload | undefined): object =>
-      payload && !seq ? { ...lock, envelopes: envelopes.map((envelope) => payload.envelope(envelope)) } : lock;
+      payload && !seqs ? { ...lock, envelopes: envelopes.map((envelope) => payload.envelope(envelope)) } : lock;
     let renewal: NodeJS.Timeout | undefined;
     try {
       const locking = whenFree(

@@ -102,6 +102,24 @@ describe('tx.db', () => {
     expect([(await bus.status()).dead, await openClient(url).get(key)]).toEqual([3, '3']);
   });
 
+  test('a partly applied batch of parked messages dies whole, and is not run again in halves', async () => {
+    const [bus, key] = [await openBus({ store: redis(url) }), randomUUID()];
+    let mended = false;
+    await bus.subscribeBatch('t', { group: 'g', ordered: true, retry: { maxAttempts: 1 } }, (messages, { db }) => {
+      if (!mended) throw new Error('broken');
+      db.incrby(key, messages.length).call('nonsense');
+    });
+    await bus.publishAll(
+      't',
+      [1, 2, 3].map((data) => ({ data, key: 'k' })),
+    );
+    await eventually(() => bus.records.count({ stage: 'inbox' })).toBe(3);
+    mended = true;
+    await bus.deadLetters.replay({});
+    await eventually(() => bus.errors.slice(1)).toEqual(Array(3).fill(code('PARTLY_APPLIED')));
+    expect([(await bus.status()).dead, await openClient(url).get(key)]).toEqual([3, '3']);
+  });
+
   test('no message of a partly applied batch runs again unasked', async () => {
     const store = await openStore(url);
     const batch = [envelope('a', 'k'), envelope('b', 'k')];

@@ -8,6 +8,7 @@ import {
   type InboxStore,
   type InboxWork,
   type ParkedMessage,
+  type ParkedRun,
   type Parking,
   type ParkResult,
   type Standing,
@@ -37,6 +38,11 @@ const SERVER_TIMEOUT_MARGIN_MS = 1000;
 
 /** Thrown to roll back a transaction whose messages are not to be handled. */
 const NOT_ADMITTED = new Error('not admitted');
+
+function toParked(row: Row): ParkedMessage {
+  const { seq, attempts, unfinished } = row;
+  return { seq: Number(seq), envelope: toEnvelope(row), attempts: Number(attempts), unfinished: Number(unfinished) };
+}
 
 export class SqlInbox<Db> implements InboxStore<Db> {
   readonly #database: Database<Db>;
@@ -84,12 +90,13 @@ export class SqlInbox<Db> implements InboxStore<Db> {
     return envelopes.map(({ id }, index) => known.get(id) ?? (blocked.has(queues[index]) ? 'held' : 'free'));
   }
 
-  finish(scope: InboxScope, message: ParkedMessage, limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean> {
+  finish(scope: InboxScope, run: ParkedRun, limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean> {
     // Whatever the group is now, it may have been ordered when this was parked.
-    const queue = this.#queueOf(scope, message.envelope);
+    const queue = this.#queueOf(scope, run[0].envelope);
+    const [ids, seqs] = [run.map(({ envelope }) => envelope.id), run.map(({ seq }) => seq)];
     return this.#runIf(limits, work, async (session) => {
       if (queue !== undefined && scope.ordered) await session.all([lockQueues(this.#database, [queue])]);
-      return unpark(this.#database, session, { ...scope, id: message.envelope.id, seq: message.seq, queue }, 'done');
+      return unpark(this.#database, session, { ...scope, ids, seqs, queue }, 'done');
     });
   }
 
@@ -139,12 +146,17 @@ export class SqlInbox<Db> implements InboxStore<Db> {
         order by due_at limit ${limit} ${raw(dialect.forUpdateSkipLocked)}`,
       { byIndex: true },
     );
-    return rows.map((row) => ({
-      seq: Number(row.seq),
-      envelope: toEnvelope(row),
-      attempts: Number(row.attempts),
-      unfinished: Number(row.unfinished),
-    }));
+    return rows.map(toParked);
+  }
+
+  async behind({ seq }: ParkedMessage, limit: number): Promise<ParkedMessage[]> {
+    const { rows } = await this.#database.query(
+      sql`select seq, attempts, unfinished, ${ENVELOPE_COLUMNS} from ${through(this.#database.dialect, 'parked', 'queue')}
+        where queue = (select queue from commitbus_parked where seq = ${seq}) and seq > ${seq}
+        order by seq limit ${limit}`,
+      { byIndex: true },
+    );
+    return rows.map(toParked);
   }
 
   async claim({ seq, attempts }: ParkedMessage, leaseMs: number): Promise<boolean> {

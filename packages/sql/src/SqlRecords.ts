@@ -145,11 +145,11 @@ export class SqlRecords implements RecordStore {
       ]);
       const rows = stillDead?.rows ?? [];
       for (const row of rows) {
-        const key = { group: String(row.grp), topic: String(row.topic), id: String(row.id) };
+        const key = { group: String(row.grp), topic: String(row.topic), ids: [String(row.id)] };
         await unpark(
           database,
           session,
-          { ...key, seq: Number(row.seq), queue: optionalNumber(row.queue) },
+          { ...key, seqs: [Number(row.seq)], queue: optionalNumber(row.queue) },
           'discarded',
         );
       }

@@ -2,7 +2,7 @@ import type { Dialect } from './Dialect';
 import { raw, type Sql } from './sql';
 
 /** `primary` is the key that `hasKey` tests, for the tables `held` and `inbox`. */
-type Index = 'primary' | 'seq' | 'order' | 'dead' | 'due' | 'group' | 'finished';
+type Index = 'primary' | 'seq' | 'order' | 'dead' | 'due' | 'group' | 'queue' | 'finished';
 
 /** A table, reached only through this index where a scan would wait for the rows of other transactions. */
 export function through({ rangeLocks }: Dialect, table: string, index: Index, alias = ''): Sql {

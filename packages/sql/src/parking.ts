@@ -1,8 +1,8 @@
 import type { Database } from './Database';
-import { through } from './indexes';
-import { hasKey, lockOrder, optionalNumber, type RecordKey } from './rows';
+import { deleteThrough, through } from './indexes';
+import { lockOrder, optionalNumber, type RecordKey } from './rows';
 import type { Session } from './Session';
-import { type Sql, sql } from './sql';
+import { raw, type Sql, sql } from './sql';
 
 export function lockQueues({ dialect }: Database, queues: number[]): Sql | undefined {
   return queues.length > 0 ? dialect.lock?.(lockOrder(queues)) : undefined;
@@ -12,24 +12,34 @@ export function firstInQueue(queue: number | undefined): Sql | undefined {
   return queue === undefined ? undefined : sql`select min(seq) as seq from commitbus_parked where queue = ${queue}`;
 }
 
-/** Finishes a parked message and makes the next of its queue due. False if it had finished. The queue must be locked. */
+/** The first messages of a queue, or one that is in none. */
+interface Run extends Omit<RecordKey, 'id'> {
+  ids: string[];
+  seqs: number[];
+  queue: number | undefined;
+}
+
+/** Finishes them and makes the next of their queue due. False if any had finished. The queue must be locked. */
 export async function unpark(
-  database: Database,
+  { bus, dialect, now }: Database,
   session: Session,
-  parked: RecordKey & { seq: number; queue: number | undefined },
+  { topic, group, ids, seqs, queue }: Run,
   outcome: 'done' | 'discarded',
 ): Promise<boolean> {
+  // A lone value keeps even a planner with stale statistics on the index.
+  const among = (column: string, values: string[] | number[]): Sql =>
+    values.length === 1 ? sql`${raw(column)} = ${values[0]}` : dialect.oneOf(column, values);
   const [, deleted, first] = await session.all([
-    sql`update ${through(database.dialect, 'inbox', 'primary')}
-      set finished_at = ${database.now}, discarded = ${Number(outcome === 'discarded')}
-      where ${hasKey(database, parked)} and finished_at is null`,
-    sql`delete from commitbus_parked where seq = ${parked.seq}`,
-    firstInQueue(parked.queue),
+    sql`update ${through(dialect, 'inbox', 'primary')}
+      set finished_at = ${now}, discarded = ${Number(outcome === 'discarded')}
+      where ${among('id', ids)} and bus = ${bus} and topic = ${topic} and grp = ${group} and finished_at is null`,
+    sql`${deleteThrough(dialect, 'parked', 'seq')} where ${among('seq', seqs)}`,
+    firstInQueue(queue),
   ]);
-  if (deleted?.count !== 1) return false;
+  if (deleted?.count !== seqs.length) return false;
   const next = optionalNumber(first?.rows[0]?.seq);
   if (next !== undefined) {
-    await session.query(sql`update commitbus_parked set due_at = ${database.now}
+    await session.query(sql`update commitbus_parked set due_at = ${now}
       where seq = ${next} and due_at is null and dead = 0`);
   }
   return true;

@@ -223,6 +223,37 @@ export const keyOrder: Check[] = [
     },
   },
   {
+    name: 'what waited behind a dead letter goes on in batches, in order, as far as the next bad message',
+    needs: ['ledger'],
+    async run(t) {
+      const book = await t.book();
+      const bus = await t.bus();
+      const broken = new Set(['a:0', 'a:25']);
+      let calls = 0;
+      await bus.subscribeBatch(t.topic, { group: t.group, ordered, batchSize: 10 }, async (messages, tx) => {
+        calls++;
+        for (const { id } of messages) await book.write(tx, id);
+        if (messages.some(({ id }) => broken.has(id))) throw new PermanentError('Broken');
+      });
+      const blockedAt = (depth: number): Promise<void> =>
+        t.until(`${depth} to be blocked`, async () => `${await blockedKeys(bus)}` === `a ${depth} true`);
+      const mend = (id: string): Promise<number> => {
+        broken.delete(id);
+        calls = 0;
+        return bus.deadLetters.replay({ id });
+      };
+      await send(bus, t.topic, numbered('a:', 80));
+      await blockedAt(80);
+      await mend('a:0');
+      await blockedAt(55);
+      await book.holdsOnly(numbered('a:', 25));
+      await mend('a:25');
+      await book.holdsOnly(numbered('a:', 80));
+      inKeyOrder(await book.read());
+      ensure(calls <= 20, `The last 55 messages took ${calls} calls`);
+    },
+  },
+  {
     name: 'a handler with transaction: false keeps the order of a key',
     needs: ['store'],
     async run(t) {

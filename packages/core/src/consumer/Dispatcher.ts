@@ -3,6 +3,8 @@ import { Queue } from '../runtime/Queue';
 export interface Task {
   /** Tasks with the same lane run in order and never at once. */
   readonly lane: number | undefined;
+  /** It shares no batch. */
+  readonly solitary?: boolean;
   /** Set by `process` to have the task run again, after this wait, before any later one of its lane. */
   retryInMs?: number;
 }
@@ -78,10 +80,12 @@ export class Dispatcher<T extends Task> {
     while (!this.#stopped && this.#busy < this.#concurrency && this.#ready.size > 0) {
       const taken: Share<T>[] = [];
       const batch: T[] = [];
-      while (batch.length < this.#batchSize && this.#ready.size > 0) {
+      const fits = ({ tasks: { first } }: Lane<T>): boolean =>
+        first !== undefined && (!batch[0] || (batch.length < this.#batchSize && !batch[0].solitary && !first.solitary));
+      while (this.#ready.first && fits(this.#ready.first)) {
         const lane = this.#ready.shift() as Lane<T>;
         const from = batch.length;
-        while (batch.length < this.#batchSize && lane.tasks.size > 0) batch.push(lane.tasks.shift() as T);
+        while (fits(lane)) batch.push(lane.tasks.shift() as T);
         taken.push({ lane, tasks: batch.slice(from) });
       }
       this.#busy++;

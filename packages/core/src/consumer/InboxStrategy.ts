@@ -6,7 +6,8 @@ import { groupBy } from '../runtime/collections';
 import { LEASE_MS } from '../runtime/Renewer';
 import type { StoreSide } from '../StoreSide';
 import type { Failure, InboxScope, InboxStore, ParkedMessage, Parking, Standing } from '../store/InboxStore';
-import { markOnce } from '../store/marks';
+import { excuse } from './excuse';
+import { Followers } from './Followers';
 import type { Call, HandlerRunner } from './HandlerRunner';
 import { type Begin, InboxRuns, type Result } from './InboxRuns';
 import type { Job } from './Job';
@@ -14,8 +15,6 @@ import type { Outcomes } from './Outcomes';
 import type { ParkedFeed } from './ParkedFeed';
 import { halve, type Strategy } from './processBatch';
 import type { ConsumerSettings } from './settings';
-
-const EXCUSED_REDELIVERIES = 3;
 
 export interface InboxParts {
   settings: ConsumerSettings;
@@ -31,12 +30,14 @@ export class InboxStrategy implements Strategy {
   readonly #inbox: InboxStore;
   readonly #scope: InboxScope;
   readonly #runs: InboxRuns;
+  readonly #followers: Followers;
 
   constructor(parts: InboxParts, scope: InboxScope) {
     this.#parts = parts;
     this.#inbox = parts.side.store.inbox;
     this.#scope = scope;
     this.#runs = new InboxRuns(parts.side, parts.runner);
+    this.#followers = new Followers(parts.side.store, scope, parts.settings, this.#runs);
   }
 
   async together(jobs: Job[]): Promise<boolean> {
@@ -97,13 +98,9 @@ export class InboxStrategy implements Strategy {
   async #excuseRedelivery(jobs: Job[]): Promise<boolean> {
     const ids = [...new Set(jobs.flatMap((job) => (job.redelivered ? job.envelope.id : [])))];
     if (ids.length === 0) return true;
-    for (let turn = 1; turn <= EXCUSED_REDELIVERIES; turn++) {
-      const mark = { group: `commitbus:redelivered:${turn}:${this.#scope.group}`, topic: this.#scope.topic } as const;
-      if (!(await markOnce(this.#parts.side.store, mark, ids, LEASE_MS, async () => {}))) continue;
-      for (const job of jobs) job.redelivered = false;
-      return true;
-    }
-    return false;
+    if (!(await excuse(this.#parts.side.store, this.#scope, ids))) return false;
+    for (const job of jobs) job.redelivered = false;
+    return true;
   }
 
   /** Settles a fresh message, or leaves it parked and claimed. */
@@ -161,25 +158,36 @@ export class InboxStrategy implements Strategy {
 
   async #resume(job: Job, due: ParkedMessage, content: Content | undefined): Promise<void> {
     const { settings, outcomes } = this.#parts;
-    const fail = async (parked: ParkedMessage, error: unknown): Promise<void> => {
-      const failure = outcomes.judge(job, parked.attempts, error);
-      await this.#inbox.fail(parked, failure);
-      this.#failed(job, parked.attempts, error, failure);
-    };
-    if (!content) return fail(due, job.problem);
+    if (!content) return this.#failParked(job, due, job.problem);
     let parked = due;
     if (!job.claimed) {
       // The second unfinished attempt in a row ran solo, so no other message is to blame.
       if (this.#crashesBehind(due) >= 2 && due.attempts >= settings.maxAttempts) {
         const message = `The process died or froze during each of the last ${due.unfinished} attempts`;
-        return fail(due, new CommitbusError('HANDLER_FAILED', message));
+        return this.#failParked(job, due, new CommitbusError('HANDLER_FAILED', message));
       }
       if (!(await this.#inbox.claim(due, LEASE_MS))) return;
       parked = this.#hold(job, { ...due, attempts: due.attempts + 1, unfinished: due.unfinished + 1 });
+      if (await this.#endWithFollowers(job, parked)) return;
     }
     const result = await this.#runParked(job, parked, { contents: [content], number: parked.attempts });
-    if ('error' in result) return fail(parked, result.error);
+    if ('error' in result) return this.#failParked(job, parked, result.error);
     outcomes.settle(job, result.ran ? 'handled' : 'duplicate');
+  }
+
+  async #endWithFollowers(job: Job, parked: ParkedMessage): Promise<boolean> {
+    const ended = await this.#followers.handleWith(job, parked);
+    for (const each of ended?.jobs ?? []) {
+      if (!ended?.partly) this.#parts.outcomes.settle(each, 'handled');
+      else await this.#failParked(each, { ...(each.parked as ParkedMessage), attempts: 1 }, ended.partly);
+    }
+    return ended !== undefined;
+  }
+
+  async #failParked(job: Job, parked: ParkedMessage, error: unknown): Promise<void> {
+    const failure = this.#parts.outcomes.judge(job, parked.attempts, error);
+    await this.#inbox.fail(parked, failure);
+    this.#failed(job, parked.attempts, error, failure);
   }
 
   #runFresh(jobs: Job[], contents: Content[]): Promise<Result> {
@@ -190,7 +198,7 @@ export class InboxStrategy implements Strategy {
 
   #runParked(job: Job, parked: ParkedMessage, call: Call): Promise<Result> {
     const { transactional } = this.#parts.settings;
-    const finish: Begin = (limits, work) => this.#inbox.finish(this.#scope, parked, limits, work);
+    const finish: Begin = (limits, work) => this.#inbox.finish(this.#scope, [parked], limits, work);
     const { trueId: id = parked.envelope.id } = job;
     if (id === parked.envelope.id) {
       return transactional

@@ -57,6 +57,11 @@ export class Job implements Task {
     return new Job(settings, parked.envelope, undefined, parked);
   }
 
+  /** A parked message is claimed by itself, so others in its batch would only wait for it. */
+  get solitary(): boolean {
+    return this.parked !== undefined;
+  }
+
   /** The broker will deliver it again, so it is no longer ours to handle. */
   get revoked(): boolean {
     return this.source !== undefined && (this.source.tenure.ended || this.source.delivery.revoked === true);

@@ -18,6 +18,8 @@ export interface ParkedMessage {
   unfinished: number;
 }
 
+export type ParkedRun = [first: ParkedMessage, ...behind: ParkedMessage[]];
+
 export interface HandlerLimits {
   /** The server must free this transaction's locks if the process stays silent for longer. */
   timeoutMs: number;
@@ -61,12 +63,14 @@ export interface InboxStore<Db = unknown> {
   handle(scope: InboxScope, envelopes: Envelope[], limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean>;
   /** Says, for each message, what would keep `handle` from taking it. It changes nothing, and waits for no lock. */
   inspect(scope: InboxScope, envelopes: Envelope[]): Promise<Standing[]>;
-  /** As `handle`, for a parked message, which it unparks. Gives false if that has finished already. */
-  finish(scope: InboxScope, message: ParkedMessage, limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean>;
+  /** As `handle`, for a parked message and the first few behind it, which it unparks. False if any has finished. */
+  finish(scope: InboxScope, run: ParkedRun, limits: HandlerLimits, work: InboxWork<Db>): Promise<boolean>;
   /** Puts the id on record and keeps the message, atomically. `claimed` counts as its first claim. */
   park(scope: InboxScope, envelope: Envelope, parking: Parking): Promise<ParkResult>;
   /** Due messages, longest due first. Reading changes nothing. */
   due(scope: InboxScope, skipSeqs: number[], limit: number): Promise<ParkedMessage[]>;
+  /** The messages that wait directly behind this one in its lane, in order. Reading changes nothing. */
+  behind(message: ParkedMessage, limit: number): Promise<ParkedMessage[]>;
   /** If it is still due with these attempts: adds one to `attempts` and `unfinished`, and hides it for `leaseMs`. */
   claim(message: ParkedMessage, leaseMs: number): Promise<boolean>;
   /** Extends the claims that no `fail` has ended. */

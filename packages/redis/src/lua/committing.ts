@@ -25,9 +25,9 @@ end
 
 -- Every message of a batch dies, also behind another of its key: none of them may run again unasked.
 local function makeDeadLetters(handling, parked, problem)
-  for _, envelope in ipairs(handling.envelopes) do
+  for i, envelope in ipairs(handling.envelopes) do
     envelope.topic = handling.topic
-    local m = parked or create('inbox', envelope, handling.group, queueOf(handling, envelope))
+    local m = parked and parked[i] or create('inbox', envelope, handling.group, queueOf(handling, envelope))
     change(m, { attempts = math.max(m.attempts, 1), unfinished = 0, due = false, dead = true, error = problem })
     call('HSET', messageKey(m.seq), 'unannounced', 1)
   end
@@ -39,8 +39,8 @@ function operations.commit(a)
   for _, name in ipairs(locks) do
     if not owns(name, handling.token) then return { 'lapsed' } end
   end
-  if handling and handling.seq then
-    parked = loadUnlessDead(handling.seq)
+  if handling and handling.seqs then
+    parked = loadUnlessDead(handling.seqs)
     if not parked then return { 'refused' } end
   end
   for _, seen in ipairs(a.seen) do
@@ -63,7 +63,7 @@ function operations.commit(a)
     else addToOutbox(message) end
   end
   if parked then
-    unpark(parked, 'done')
+    for _, m in ipairs(parked) do unpark(m, 'done') end
   elseif handling then
     for _, envelope in ipairs(handling.envelopes) do mark('done', handling.topic, handling.group, envelope) end
   end

@@ -43,9 +43,13 @@ end
 local function findParked(a, id) return find('inbox', { topic = a.topic, group = a.group, id = id }) end
 
 -- A dead letter may have been partly applied, so not even an attempt that began before it died may finish it.
-local function loadUnlessDead(seq)
-  local m = load(seq)
-  return m and not m.dead and m or nil
+local function loadUnlessDead(seqs)
+  local run = {}
+  for i, seq in ipairs(seqs) do
+    run[i] = load(seq)
+    if not run[i] or run[i].dead then return nil end
+  end
+  return run
 end
 
 local function standingOf(a, envelope)
@@ -60,8 +64,8 @@ function operations.inspect(a)
 end
 
 function operations.lock(a)
-  if a.seq then
-    if not loadUnlessDead(a.seq) then return 'refused' end
+  if a.seqs then
+    if not loadUnlessDead(a.seqs) then return 'refused' end
   else
     for _, envelope in ipairs(a.envelopes) do
       if standingOf(a, envelope) ~= 'free' then return 'refused' end
@@ -125,6 +129,15 @@ function operations.dueParked(a)
   local rows = {}
   for i, m in ipairs(dueMessages({ 'inbox ' .. a.topic .. ' ' .. a.group }, a.limit, setOf(a.skipSeqs))) do
     rows[i] = rowOf(m)
+  end
+  return rows
+end
+
+function operations.parkedBehind(a)
+  local rows, first = {}, load(a.seq)
+  if not (first and first.queue) then return rows end
+  for i, seq in ipairs(call('ZRANGEBYSCORE', queueKey(first.queue), '(' .. a.seq, '+inf', 'LIMIT', 0, a.limit)) do
+    rows[i] = rowOf(load(seq))
   end
   return rows
 end
