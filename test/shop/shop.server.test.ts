@@ -10,7 +10,10 @@ const PAIRS = [
   ['rabbitmq', 'mysql'],
 ] as const;
 
-test.each(PAIRS)('balances its books on %s and %s', { timeout: 3 * SHOP_TIMEOUT_MS }, async (...names) => {
+// Each takes minutes of a small machine, and the conformance suite covers every broker already.
+const CHOSEN = process.env.COMMITBUS_FULL_MATRIX ? PAIRS : PAIRS.slice(0, 1);
+
+test.each(CHOSEN)('balances its books on %s and %s', { timeout: 3 * SHOP_TIMEOUT_MS }, async (...names) => {
   const urls = [];
   for (const name of names) {
     const service = await startService(name);
