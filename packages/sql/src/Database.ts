@@ -71,7 +71,7 @@ export class Database<Db = unknown> {
     return this.#writers.get(db);
   }
 
-  #withIdleTimeout<T>(
+  async #withIdleTimeout<T>(
     driverSession: SqlSession<Db>,
     ms: number | undefined,
     work: (session: Session) => Promise<T>,
@@ -81,17 +81,16 @@ export class Database<Db = unknown> {
     if (ms === undefined || !dialect.idleTimeout) return work(session);
     const limited = session.query(dialect.idleTimeout(ms));
     const reset = dialect.resetIdleTimeout;
-    if (!reset) return Promise.all([limited, work(session)]).then(([, result]) => result);
+    if (!reset) return (await Promise.all([limited, work(session)]))[1];
     driverSession.afterEnd?.(compile(reset, dialect));
-    return Promise.resolve(limited).then(async () => {
-      if (driverSession.afterEnd) return work(session);
-      const result = await work(session).catch(async (error) => {
-        await Promise.allSettled([session.query(reset)]);
-        throw error;
-      });
-      await session.query(reset);
-      return result;
+    await limited;
+    if (driverSession.afterEnd) return work(session);
+    const result = await work(session).catch(async (error) => {
+      await Promise.allSettled([session.query(reset)]);
+      throw error;
     });
+    await session.query(reset);
+    return result;
   }
 
   async #bounded<T>(deadlineMs: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {

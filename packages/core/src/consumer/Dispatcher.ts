@@ -1,3 +1,4 @@
+import { Pending } from '../runtime/Pending';
 import { Queue } from '../runtime/Queue';
 
 export interface Task {
@@ -31,11 +32,11 @@ export class Dispatcher<T extends Task> {
   readonly #process: (tasks: T[]) => Promise<void>;
   readonly #lanes = new Map<number, Lane<T>>();
   readonly #ready = new Queue<Lane<T>>();
+  readonly #running = new Pending();
   readonly #timers = new Set<NodeJS.Timeout>();
   #busy = 0;
   #scheduled = false;
   #stopped = false;
-  #drained: (() => void) | undefined;
 
   /** `process` never rejects. Once it asks for a task again, it must ask for the batch's later ones of that lane too. */
   constructor(limits: { concurrency: number; batchSize: number }, process: (tasks: T[]) => Promise<void>) {
@@ -55,14 +56,11 @@ export class Dispatcher<T extends Task> {
     this.#offer(lane);
   }
 
-  /** Starts nothing more, and resolves when the running batches have ended. Call it once. */
+  /** Starts nothing more, and resolves when the running batches have ended. */
   stop(): Promise<void> {
     this.#stopped = true;
     for (const timer of this.#timers) clearTimeout(timer);
-    return new Promise((resolve) => {
-      this.#drained = resolve;
-      if (this.#busy === 0) resolve();
-    });
+    return this.#running.settled();
   }
 
   #offer(lane: Lane<T>): void {
@@ -89,7 +87,7 @@ export class Dispatcher<T extends Task> {
         taken.push({ lane, tasks: batch.slice(from) });
       }
       this.#busy++;
-      this.#process(batch).then(() => this.#ran(taken));
+      this.#running.add(this.#process(batch).then(() => this.#ran(taken)));
     }
   }
 
@@ -106,7 +104,7 @@ export class Dispatcher<T extends Task> {
       else if (lane.tasks.size > 0) this.#ready.push(lane);
       else if (lane.id !== undefined) this.#lanes.delete(lane.id);
     }
-    if (--this.#busy === 0) this.#drained?.();
+    this.#busy--;
     this.#fill();
   }
 

@@ -1,16 +1,11 @@
 import { hasCode } from '../errors/CommitbusError';
 import type { Content } from '../message/content';
-import { HEADER } from '../message/wire';
 import type { InboxScope, ParkedMessage, ParkedRun } from '../store/InboxStore';
 import type { StoreConnection } from '../store/Store';
 import { excuse } from './excuse';
 import type { Begin, InboxRuns } from './InboxRuns';
-import { Job } from './Job';
+import { isProvisional, Job } from './Job';
 import type { ConsumerSettings } from './settings';
-
-function isOrdinary({ envelope }: ParkedMessage): boolean {
-  return !(HEADER.provisionalId in envelope.headers);
-}
 
 /**
  * Handles what waits behind a key's first parked message in one batch with it. One at a time, a busy key would park
@@ -31,7 +26,7 @@ export class Followers {
 
   /** `first` is claimed. Gives the jobs that were handled, or else partly applied; nothing if it must run alone. */
   async handleWith(job: Job, first: ParkedMessage): Promise<{ jobs: Job[]; partly?: unknown } | undefined> {
-    if (job.lane === undefined || this.#settings.batchSize === 1 || first.attempts > 1 || !isOrdinary(first)) return;
+    if (job.lane === undefined || this.#settings.batchSize === 1 || first.attempts > 1 || isProvisional(first)) return;
     const behind = await this.#untriedBehind(first);
     const ids = behind.map(({ envelope }) => envelope.id);
     if (ids.length === 0 || !(await excuse(this.#store, this.#scope, ids))) return;
@@ -50,7 +45,7 @@ export class Followers {
 
   async #untriedBehind(first: ParkedMessage): Promise<ParkedMessage[]> {
     const behind = await this.#store.inbox.behind(first, this.#settings.batchSize - 1);
-    const end = behind.findIndex((parked) => parked.attempts > 0 || !isOrdinary(parked));
+    const end = behind.findIndex((parked) => parked.attempts > 0 || isProvisional(parked));
     return end < 0 ? behind : behind.slice(0, end);
   }
 }

@@ -11,6 +11,11 @@ import type { ParkedMessage } from '../store/InboxStore';
 import type { Task } from './Dispatcher';
 import type { ConsumerSettings } from './settings';
 
+/** Its id is a stand-in, as `idempotencyKey` could not be asked. */
+export function isProvisional({ envelope }: ParkedMessage): boolean {
+  return HEADER.provisionalId in envelope.headers;
+}
+
 /** One message on its way through a subscription: fresh from the broker, or due from the parking queue. */
 export class Job implements Task {
   readonly lane: number | undefined;
@@ -40,7 +45,7 @@ export class Job implements Task {
     this.source = source;
     this.redelivered = source?.delivery.redelivered ?? false;
     this.parked = parked;
-    this.#identified = parked !== undefined && !(HEADER.provisionalId in envelope.headers);
+    this.#identified = parked !== undefined && !isProvisional(parked);
   }
 
   static delivered(settings: ConsumerSettings, delivery: Delivery, tenure: Tenure): Job {
