@@ -9,7 +9,6 @@ import {
   type OutgoingMessage,
   type SendResult,
   settledWithin,
-  withDeadline,
 } from '@commitbus/core';
 import type { Links } from './Dialer';
 import { Directory } from './Directory';
@@ -19,8 +18,6 @@ import { Member } from './Member';
 import { queueOf } from './names';
 import { Sender } from './Sender';
 import { Topology } from './Topology';
-
-const LISTING_MS = 10_000;
 
 export class ActivemqConnection implements BrokerConnection {
   readonly #links: Links;
@@ -35,10 +32,8 @@ export class ActivemqConnection implements BrokerConnection {
     // When publishing, a stray error comes again as that of a commit. Here, nothing else would tell of it.
     consuming.onStrayError = (error) => consuming.destroy(error);
     const directory = new Directory(consuming);
-    const silent = (): Error =>
-      new Error('it did not list its queues. Its advisories need the xstream and jettison jars');
     try {
-      await withDeadline(directory.open(), LISTING_MS, silent);
+      await directory.open();
     } catch (error) {
       for (const link of [publishing, consuming]) link.destroy(error);
       throw error;

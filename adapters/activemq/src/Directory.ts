@@ -5,6 +5,8 @@ import type { Frame } from './stompitClient';
 
 const ADVISORY = '/topic/ActiveMQ.Advisory';
 const REMOVED = 1;
+const SILENCE_MS = 10_000;
+const SILENT = `its list of queues stalled for ${SILENCE_MS} ms. It is overloaded, or lacks the xstream and jettison jars`;
 
 /** Knows which queues exist, from the broker's advisories. It sends nothing, so flow control cannot hold it up. */
 export class Directory {
@@ -12,12 +14,32 @@ export class Directory {
   readonly #link: Link;
   readonly #queues = new Set<string>();
   readonly #groupCounts = new Map<string, number>();
+  #silence: NodeJS.Timeout | undefined;
 
   constructor(link: Link) {
     this.#link = link;
   }
 
+  /** Only silence is limited, since the listing takes longer the more queues there are. */
   async open(): Promise<void> {
+    this.#silence = setTimeout(() => this.#link.destroy(SILENT), SILENCE_MS);
+    try {
+      await this.#list();
+    } finally {
+      clearTimeout(this.#silence);
+      this.#silence = undefined;
+    }
+  }
+
+  hasQueue(queue: string): Promise<boolean> {
+    return this.#check(() => this.#queues.has(queue));
+  }
+
+  hasGroup(virtualTopic: string): Promise<boolean> {
+    return this.#check(() => this.#groupCounts.has(virtualTopic));
+  }
+
+  async #list(): Promise<void> {
     // Makes a temporary queue, so that a broker with advisories has at least one thing to tell.
     await this.#catchUp();
     let advised = false;
@@ -35,14 +57,6 @@ export class Directory {
     );
   }
 
-  hasQueue(queue: string): Promise<boolean> {
-    return this.#check(() => this.#queues.has(queue));
-  }
-
-  hasGroup(virtualTopic: string): Promise<boolean> {
-    return this.#check(() => this.#groupCounts.has(virtualTopic));
-  }
-
   /** A "no" may be out of date by an advisory that is on its way. */
   async #check(holds: () => boolean): Promise<boolean> {
     if (!holds()) await this.#catchUp();
@@ -52,9 +66,11 @@ export class Directory {
   /** A receipt can overtake messages, but the end of a browse waits its turn. */
   async #catchUp(): Promise<void> {
     await this.#link.isEmpty('/temp-queue/commitbus');
+    this.#silence?.refresh();
   }
 
   #note({ body }: Frame): void {
+    this.#silence?.refresh();
     let queue: string;
     let exists: boolean;
     try {

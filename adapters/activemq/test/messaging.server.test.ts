@@ -1,6 +1,9 @@
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { type Service, type ServiceOptions, startFaultProxy, startService } from '../../../test/services';
 import { eventually } from '../../../test/support/buses';
+import { ActivemqConnection } from '../src/ActivemqConnection';
+import { Dialer } from '../src/Dialer';
+import { resolveSettings } from '../src/resolveSettings';
 import { codes, connect, join, message, newTopic, numbers, ordered, plain } from './support';
 
 let server: Service;
@@ -157,6 +160,44 @@ describe('a broker that would confirm a message and mishandle it', () => {
   test('gets no group if it has no virtual topics', async () => {
     const connection = await connect(await urlWith({ useVirtualTopics: false }));
     await expect(connection.provision(newTopic(), [plain])).rejects.toThrow(/virtual topics on/);
+  });
+});
+
+describe('the listing of queues', () => {
+  async function dialWithStoppedClock(url: string) {
+    const links = await new Dialer(resolveSettings(url)).dial();
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    onTestFinished(() => {
+      vi.useRealTimers();
+      for (const link of Object.values(links)) link.destroy('the test is over');
+    });
+    return { links, open: () => ActivemqConnection.open(links, { provision: false, lost() {}, warn() {} }) };
+  }
+
+  test('may take any time while it goes on', async () => {
+    const [admin, topics] = [await connect(server.url), numbers(5).map(newTopic)];
+    await Promise.all(topics.map((topic) => admin.provision(topic, [plain])));
+    const { links, open } = await dialWithStoppedClock(server.url);
+    const watch = links.consuming.watch.bind(links.consuming);
+    links.consuming.watch = (destination, listener, options) => {
+      const late: typeof listener = (frame) => {
+        vi.advanceTimersByTime(9000);
+        listener(frame);
+      };
+      return watch(destination, late, options);
+    };
+    const connection = await open();
+    expect(await codes(connection, ...topics.map((topic) => message(topic, 'a')))).toEqual(topics.map(() => 'sent'));
+  });
+
+  test('is given up after ten silent seconds', async () => {
+    const proxy = await startFaultProxy(server);
+    onTestFinished(() => proxy.close());
+    const { open } = await dialWithStoppedClock(proxy.url);
+    proxy.blackhole();
+    const opening = open();
+    vi.advanceTimersByTime(10_000);
+    await expect(opening).rejects.toThrow(/list of queues/);
   });
 });
 

@@ -16,8 +16,8 @@ export interface Broker {
    */
   carriesHeader(name: string, value: string): boolean;
   /**
-   * Must settle within about ten seconds, and leave nothing open if it rejects. `BROKER_UNAVAILABLE` or an untyped
-   * error means "try later"; any other code, such as `AUTH_FAILED`, fails `createBus`.
+   * Must reject after about ten seconds with no progress, and leave nothing open then. `BROKER_UNAVAILABLE` or an
+   * untyped error means "try later"; any other code, such as `AUTH_FAILED`, fails `createBus`.
    */
   connect(context: BrokerContext): Promise<BrokerConnection>;
 }
