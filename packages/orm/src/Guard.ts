@@ -1,5 +1,5 @@
 import { CommitbusError, Semaphore, withDeadline } from '@commitbus/core';
-import { command, type Dialect, type QueryResult, rolledBack, type Statement } from '@commitbus/sql';
+import { command, type Dialect, type QueryResult, rolledBack, type Statement, TickQueue } from '@commitbus/sql';
 import { mysqlInTransaction } from './databases';
 import { codeOf, committedEarly, endedByHand, transactionEnded } from './errors';
 import type { Query } from './Orm';
@@ -12,6 +12,8 @@ const PING = command('select 1');
 /** The connection of one transaction. */
 export interface Link {
   query: Query;
+  /** Optional: sends statements in one round trip, and stops at the first that fails. */
+  together?: ((statements: Statement[]) => Promise<QueryResult[]>) | undefined;
   /** Closes it at once, and fails what is running. Absent where the ORM hides its connections. */
   destroy?(reason: unknown): void;
 }
@@ -23,9 +25,7 @@ export interface Link {
 export class Guard {
   readonly internal: boolean;
   state: 'working' | 'closing' | 'committing' | 'committed' | 'rolled back' = 'working';
-  /** Why no more statements may run. */
-  refusal: CommitbusError | undefined;
-  /** The refusal, if it says why the transaction could not commit. */
+  /** Why the transaction could not commit, if it was ended for such a reason. */
   verdict: CommitbusError | undefined;
   /** The driver's own error for the COMMIT. */
   commitFailure: unknown;
@@ -36,7 +36,13 @@ export class Guard {
   readonly #dialect: Dialect;
   readonly #turns = new Semaphore(1);
   #link: Link | undefined;
+  #queued: TickQueue | undefined;
+  #closing: Statement[] = [];
+  /** No more statements may run. */
+  #ended = false;
   #lastFailure: unknown;
+  /** A cursor or a stream has run, whose errors go to its reader alone. */
+  #unwatched = false;
 
   constructor(dialect: Dialect, internal: boolean) {
     this.#dialect = dialect;
@@ -47,21 +53,30 @@ export class Guard {
     return this.#link !== undefined;
   }
 
+  get sendsTogether(): boolean {
+    return this.#queued !== undefined;
+  }
+
   /** Throws if the caller gave up while it waited for this connection. */
   attach(link: Link): void {
     this.assertOpen();
     this.#link = link;
+    const { together } = link;
+    this.#queued =
+      together && new TickQueue((all) => this.#enqueue(() => this.#within(REPLY_DEADLINE_MS, together(all))));
   }
 
   assertOpen(): void {
+    if (!this.#ended) return;
+    const { verdict } = this;
     // A copy, since ORMs write into the errors that they meet.
-    if (this.refusal) throw new CommitbusError(this.refusal.code, this.refusal.message, { cause: this.refusal.cause });
+    throw verdict ? new CommitbusError(verdict.code, verdict.message, { cause: verdict.cause }) : transactionEnded();
   }
 
   end(verdict?: CommitbusError): void {
-    if (this.refusal) return;
+    if (this.#ended) return;
     this.verdict = verdict;
-    this.refusal = verdict ?? transactionEnded();
+    this.#ended = true;
   }
 
   /** The server rolls back whatever was open. */
@@ -73,6 +88,7 @@ export class Guard {
 
   /** A statement of the store's. */
   query(statement: Statement): Promise<QueryResult> {
+    if (this.#queued) return this.#queued.add(statement);
     return this.#enqueue(() =>
       this.#send(statement).catch((error) => {
         // A caller who swallowed this could otherwise commit half of a publish.
@@ -80,6 +96,10 @@ export class Guard {
         throw error;
       }),
     );
+  }
+
+  atCommit(statements: Statement[]): void {
+    this.#closing = statements;
   }
 
   afterEnd(statement: Statement): void {
@@ -95,8 +115,13 @@ export class Guard {
 
   /** A statement of the user's or the ORM's. */
   use<T>(send: () => Promise<T>): Promise<T> {
-    if (!this.refusal) this.beforeUse?.();
+    if (!this.#ended) this.beforeUse?.();
     return this.#enqueue(send);
+  }
+
+  useUnwatched(): void {
+    this.assertOpen();
+    this.#unwatched = true;
   }
 
   /** Makes sure that a COMMIT sent next can only commit or fail, and lets nothing else run. */
@@ -117,9 +142,10 @@ export class Guard {
     });
   }
 
-  async commit<T>(send: () => Promise<T>): Promise<T> {
+  /** `send` gets the statements given to `atCommit`. */
+  async commit<T>(send: (closing: Statement[]) => Promise<T>): Promise<T> {
     await this.seal();
-    const result = await this.#within(REPLY_DEADLINE_MS, send()).catch((error) => {
+    const result = await this.#within(REPLY_DEADLINE_MS, send(this.#closing)).catch((error) => {
       this.commitFailure = error;
       throw error;
     });
@@ -151,7 +177,12 @@ export class Guard {
   }
 
   #enqueue<T>(send: () => Promise<T>): Promise<T> {
+    this.#queued?.flush();
     return this.#turns.run(async () => {
+      if (this.#unwatched) {
+        this.#unwatched = false;
+        await this.#noteFailure(new Error('a cursor or a stream failed'));
+      }
       this.assertOpen();
       try {
         return await send();
@@ -164,7 +195,7 @@ export class Guard {
 
   /** MySQL undoes only the statement after most errors. After a deadlock it undoes all, and then autocommits. */
   async #noteFailure(error: unknown): Promise<void> {
-    if (this.refusal || this.internal) return;
+    if (this.#ended || this.internal) return;
     if (this.#dialect.errorAborts) {
       if (!this.#lastFailure || codeOf(error, this.#dialect) !== 'ROLLED_BACK') this.#lastFailure = error;
       return;

@@ -1,4 +1,5 @@
 import { CommitbusError, describeError } from '@commitbus/core';
+import type { Pipeline } from '@commitbus/postgres';
 import { command, type Dialect } from '@commitbus/sql';
 import type { Query } from './Orm';
 
@@ -6,11 +7,17 @@ export type DatabaseName = 'postgres' | 'mysql';
 
 const MYSQL_IN_TRANSACTION = 1568;
 
+export interface DatabasePackage {
+  dialect: Dialect;
+  pipelineOn?(connection: unknown): Pipeline | undefined;
+}
+
 /** The package is loaded late, so that users install only the one for their database. */
-export async function loadDialect(database: DatabaseName): Promise<Dialect> {
+export async function loadDatabase(database: DatabaseName): Promise<DatabasePackage> {
   const name = `@commitbus/${database}`;
   try {
-    return (await import(/* webpackIgnore: true */ /* @vite-ignore */ name))[`${database}Dialect`];
+    const loaded = await import(/* webpackIgnore: true */ /* @vite-ignore */ name);
+    return { dialect: loaded[`${database}Dialect`], pipelineOn: loaded.Pipeline?.on };
   } catch (cause) {
     const message = `An ORM on ${database} needs the package ${name}; install it. ${describeError(cause)}`;
     throw new CommitbusError('ADAPTER_NOT_INSTALLED', message, { cause });

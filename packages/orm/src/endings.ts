@@ -7,3 +7,8 @@ export function endingOf(text: string, beginCommits = false): 'commit' | 'rollba
   if (COMMIT.test(text) || (beginCommits && BEGIN.test(text))) return 'commit';
   return ROLLBACK.test(text) ? 'rollback' : undefined;
 }
+
+/** A BEGIN with no options. */
+export function isPlainBegin(text: string): boolean {
+  return /^(begin|start transaction);?$/i.test(text);
+}

@@ -24,14 +24,16 @@ export function onDriver<Db, Handle>(orm: DriverOrm<Db, Handle>): Orm<Db, Handle
   return {
     ...orm,
     showsSavepoints: true,
-    transaction: (guard, work) =>
+    transaction: (guard, work, { pipelineOn }) =>
       orm.hold(async (connection, transact) => {
-        const link = new GuardedConnection(connection, database, guard);
+        const pipeline = pipelineOn?.(connection);
+        const link = new GuardedConnection(connection, database, guard, pipeline);
         try {
+          if (pipeline && !pipeline.probed) await pipeline.probe((statement) => guard.query(statement));
           if (!guard.internal) return void (await transact(work));
-          for (const text of DRIVERS[database].beginReadCommitted) await guard.query(command(text));
+          await link.beginReadCommitted();
           await work();
-          await guard.commit(() => link.query(command('commit')));
+          await guard.commit((closing) => link.commit(closing));
         } finally {
           // An ORM may give a connection back with its transaction open, as Knex does after a refused COMMIT.
           if (guard.state !== 'committed' && guard.state !== 'rolled back') {

@@ -2,7 +2,6 @@ import { CommitbusError, hasCode, Semaphore, type Store, untilAborted } from '@c
 import {
   command,
   commitError,
-  type Dialect,
   isServerReport,
   type SqlDriver,
   type SqlSession,
@@ -10,7 +9,7 @@ import {
   storeError,
   type TransactionOptions,
 } from '@commitbus/sql';
-import { loadDialect, mysqlInTransaction } from './databases';
+import { type DatabasePackage, loadDatabase, mysqlInTransaction } from './databases';
 import { codeOf, finished, transactionEnded, unavailable } from './errors';
 import { Guard } from './Guard';
 import type { Orm, Query } from './Orm';
@@ -22,35 +21,32 @@ const WORK_FAILED = 'The work of this transaction failed';
 type Work<Db, T> = (session: { query: Query } & SqlSession<Db>) => Promise<T>;
 
 export function ormStore<Db extends object, Handle>(name: string, orm: Orm<Db, Handle>): Store<Db, Handle> {
-  return sqlStore(name, async () => ormDriver(name, orm, await loadDialect(orm.database)));
+  return sqlStore(name, async () => ormDriver(name, orm, await loadDatabase(orm.database)));
 }
 
 function ormDriver<Db extends object, Handle>(
   name: string,
   orm: Orm<Db, Handle>,
-  dialect: Dialect,
+  loaded: DatabasePackage,
 ): SqlDriver<Db, Handle> {
+  const { dialect } = loaded;
   const unwatch = orm.watchPool?.();
-  const walkIndexes = async (query: Query): Promise<unknown> =>
-    dialect.walkIndexes && query(command(dialect.walkIndexes));
+  const byIndex = async <T>(query: Query, work: () => Promise<T>): Promise<T> =>
+    (await Promise.all([dialect.walkIndexes && query(command(dialect.walkIndexes)), work()]))[1];
   const run = <T>(options: TransactionOptions, work: Work<Db, T>): Promise<T> =>
-    runTransaction(orm, dialect, options, work);
+    runTransaction(orm, loaded, options, work);
 
   return {
     dialect,
     connections: orm.connections,
     query: (statement, signal) =>
-      run({ internal: true, signal }, async ({ query }) => {
-        if (statement.byIndex) await walkIndexes(query);
-        return query(statement);
-      }).catch((error) => {
+      run({ internal: true, signal }, ({ query }) =>
+        statement.byIndex ? byIndex(query, () => query(statement)) : query(statement),
+      ).catch((error) => {
         throw hasCode(error, 'COMMIT_UNKNOWN') ? error.cause : error;
       }),
     transaction: (work, options) =>
-      run(options, async (session) => {
-        if (options.internal) await walkIndexes(session.query);
-        return work(session);
-      }),
+      run(options, (session) => (options.internal ? byIndex(session.query, () => work(session)) : work(session))),
     join(handle) {
       let query: Query | undefined;
       try {
@@ -80,10 +76,11 @@ function onlyInTransaction(query: Query): Query {
 
 async function runTransaction<Db extends object, T>(
   orm: Orm<Db, never>,
-  dialect: Dialect,
+  loaded: DatabasePackage,
   { internal, signal }: TransactionOptions,
   work: Work<Db, T>,
 ): Promise<T> {
+  const { dialect } = loaded;
   const guard = new Guard(dialect, internal);
   const bounded = <R>(promise: Promise<R>): Promise<R> => (signal ? untilAborted(promise, signal) : promise);
   const assertWorking = (): void => {
@@ -96,13 +93,14 @@ async function runTransaction<Db extends object, T>(
   let result: T | undefined;
   let thrown: { error: unknown } | undefined;
 
-  const running = orm.transaction(guard, async (db) => {
+  const guarded = async (db?: Db): Promise<void> => {
     try {
       guard.assertOpen();
       result = await bounded(
         work({
           db: (db && revocable(db, assertWorking)) as Db,
           query: (statement) => guard.query(statement),
+          atCommit: guard.sendsTogether ? (statements) => guard.atCommit(statements) : undefined,
           afterEnd: (statement) => guard.afterEnd(statement),
           beforeUse: orm.showsSavepoints ? beforeUse : undefined,
         }),
@@ -116,11 +114,11 @@ async function runTransaction<Db extends object, T>(
     } finally {
       if (guard.state === 'working') guard.state = 'closing';
     }
-  });
+  };
 
   let failure: unknown;
   try {
-    await bounded(running);
+    await bounded(orm.transaction(guard, guarded, loaded));
   } catch (error) {
     failure = error;
     if (signal?.aborted) guard.cut(signal.reason);

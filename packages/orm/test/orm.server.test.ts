@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
+import { EventEmitter, once } from 'node:events';
 import { createRequire } from 'node:module';
 import { promisify } from 'node:util';
 import { createBus } from '@commitbus/core';
@@ -304,6 +305,22 @@ describe.each(DATABASES)('on %s', (database) => {
     });
   });
 
+  test('a transaction that an unwatched stream has undone does not pass for committed', async () => {
+    const orm = await ORMS.knex(database, servers[database].url);
+    onTestFinished(() => orm.close());
+    const bus = await openBus({ store: orm.store, relay: false });
+    const note = randomUUID();
+    const undone = bus.transaction(async ({ db }) => {
+      await orm.insert(db, note)();
+      const connection = await db.client.acquireConnection();
+      // On MySQL this stands in for a deadlock.
+      const stream = connection.query(database === 'postgres' ? new pg.Query('select 1 / 0') : 'rollback');
+      await once(stream, 'end').catch(ignore);
+    });
+    await expect(undone).rejects.toMatchObject({ code: database === 'postgres' ? 'ROLLED_BACK' : 'TRANSACTION_ENDED' });
+    expect(await has(note)).toEqual([false]);
+  });
+
   test('every ORM outlives a killed database, and resumes', async () => {
     const server = servers[database];
     const running = [];
@@ -327,6 +344,53 @@ describe.each(DATABASES)('on %s', (database) => {
     await server.start();
     expect(refusals.map(({ code }) => code)).toEqual(running.map(() => 'STORE_UNAVAILABLE'));
     await eventually(() => has(...running.map(({ note }) => note))).toEqual(running.map(() => true));
+  });
+});
+
+describe('on a pool of pg', () => {
+  async function busOnOneConnection(url, config = {}) {
+    const pool = new pg.Pool({ connectionString: url, max: 1, ...config });
+    onTestFinished(() => pool.end());
+    return { pool, bus: await openBus({ store: drizzle(drizzlePg(pool)), relay: false }) };
+  }
+
+  test('a write and its message take two round trips', async () => {
+    const { pool, bus } = await busOnOneConnection(servers.postgres.url);
+    const client = await pool.connect();
+    client.release();
+    let answers = 0;
+    client.connection.on('readyForQuery', () => answers++);
+    await bus.transaction(async (tx) => {
+      await tx.db.execute('select 1');
+      await tx.publish('t', 1, { key: 'k' });
+    });
+    expect([answers, await bodies(bus)]).toEqual([2, [1]]);
+  });
+
+  test.each([
+    ['a query', (tx) => tx.db.execute('select 1')],
+    ['a statement of the store', (tx) => tx.publish('t', 1, { delay: '1h' })],
+  ])('a BEGIN that fails ahead of %s costs the connection, even if the error is swallowed', async (_name, first) => {
+    const { pool, bus } = await busOnOneConnection(servers.postgres.url);
+    const client = await pool.connect();
+    await client.query('begin; select 1 / 0').catch(ignore);
+    client.release();
+    await expect(bus.transaction((tx) => outcome(() => first(tx)))).rejects.toMatchObject({
+      code: 'STORE_UNAVAILABLE',
+    });
+    await bus.publish('t', 2);
+    expect(await bodies(bus)).toEqual([2]);
+  });
+
+  test('a client of another copy of pg gets its statements one by one', async () => {
+    class OtherClient extends pg.Client {}
+    const members = Object.getOwnPropertyDescriptors(pg.Client.prototype);
+    Object.setPrototypeOf(OtherClient.prototype, Object.create(EventEmitter.prototype, members));
+    const { pool, bus } = await busOnOneConnection(servers.postgres.url, { Client: OtherClient });
+    await bus.transaction((tx) => tx.publish('t', 1, { key: 'k' }));
+    await expect(bus.transaction((tx) => tx.publish('t', 2).then(() => Promise.reject(7)))).rejects.toBe(7);
+    const { rows } = await pool.query('select name from pg_prepared_statements');
+    expect([rows, await bodies(bus)]).toEqual([[], [1]]);
   });
 });
 

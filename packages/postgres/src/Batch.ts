@@ -75,6 +75,11 @@ export class Batch extends pg.Query {
     });
   }
 
+  /** Its first statement has succeeded. */
+  get begun(): boolean {
+    return this.#results.length > 0;
+  }
+
   override submit = (connection: pg.Connection): void => {
     const wire = connection as unknown as Wire;
     wire.stream.cork();

@@ -1,35 +1,17 @@
 import { CommitbusError, withDeadline } from '@commitbus/core';
 import { awaitConnection, type Statement } from '@commitbus/sql';
 import type pg from 'pg';
-import { Batch, type BatchResult } from './Batch';
+import type { BatchResult } from './Batch';
+import { Pipeline } from './Pipeline';
 import { postgresDialect } from './postgresDialect';
 
 /** Long enough to wait for a key that another transaction has locked. */
 const REPLY_DEADLINE_MS = 30_000;
 
-/** The statements prepared on each connection. `undefined` marks one that cannot keep any. */
-const preparedOn = new WeakMap<pg.ClientBase, Set<string> | undefined>();
-
-/** Something in this process, such as DISCARD ALL, has dropped them once, and so will again. */
-let statementsGetDropped = false;
-
-/** A kept plan is safe where there is only one plan, or where the planner is held to indexes. */
-function mayPrepare({ text, byIndex }: Statement): boolean {
-  return byIndex === true || (!text.includes(' where ') && /^(insert|select)/.test(text));
-}
-
-export function sendBatch(client: pg.ClientBase, statements: Statement[]): Promise<BatchResult[]> {
-  const batch = new Batch(statements, statementsGetDropped ? undefined : preparedOn.get(client), mayPrepare);
-  client.query(batch);
-  return batch.done.catch((error: pg.DatabaseError) => {
-    statementsGetDropped ||= error.code === '26000';
-    throw error;
-  });
-}
-
 /** One connection, taken from the pool for the store's use. */
 export class Checkout {
   readonly client: pg.PoolClient;
+  readonly pipeline: Pipeline;
   /** Why the connection is unusable, once it is. */
   lost: unknown;
   readonly #onError = (error: unknown): void => {
@@ -38,6 +20,7 @@ export class Checkout {
 
   private constructor(client: pg.PoolClient) {
     this.client = client;
+    this.pipeline = new Pipeline(client);
     client.on('error', this.#onError);
   }
 
@@ -47,14 +30,14 @@ export class Checkout {
       pool.connect((error, client) => {
         if (!client) return reject(error);
         const checkout = new Checkout(client);
-        resolve(preparedOn.has(client) ? checkout : checkout.#probe());
+        resolve(checkout.pipeline.probed ? checkout : checkout.#probe());
       });
     });
     return awaitConnection(connecting, postgresDialect, signal);
   }
 
   send(statements: Statement[]): Promise<BatchResult[]> {
-    return withDeadline(sendBatch(this.client, statements), REPLY_DEADLINE_MS, () => {
+    return withDeadline(this.pipeline.send(statements), REPLY_DEADLINE_MS, () => {
       const silence = new CommitbusError('STORE_UNAVAILABLE', `PostgreSQL gave no answer in ${REPLY_DEADLINE_MS} ms`);
       this.destroy(silence);
       return silence;
@@ -72,12 +55,9 @@ export class Checkout {
     this.client.release(Boolean(this.lost));
   }
 
-  /** A pooler such as PgBouncer invents the process id that it tells the client, and moves it between servers. */
   async #probe(): Promise<this> {
     try {
-      const [result] = await this.send([{ text: 'select pg_backend_pid() as pid', values: [], returnsRows: true }]);
-      const direct = Number(result?.rows[0]?.pid) === (this.client as { processID?: number }).processID;
-      preparedOn.set(this.client, direct ? new Set() : undefined);
+      await this.pipeline.probe(async (statement) => (await this.send([statement]))[0]);
       return this;
     } catch (error) {
       this.destroy(error);

@@ -10,7 +10,7 @@ const Query = pg.Query as unknown as new (config: unknown, values: unknown, call
 
 /** The user's first query, with BEGIN ahead of it in the same write, which saves a round trip. */
 export class OpeningQuery extends Query {
-  #begun = false;
+  begun = false;
 
   /** pg would take the reply to our Parse for that of a named statement, and cursors read replies by themselves. */
   static fits([config, values, callback]: unknown[]): boolean {
@@ -32,7 +32,7 @@ export class OpeningQuery extends Query {
   }
 
   override handleCommandComplete(message: unknown, connection: unknown): void {
-    if (this.#begun) super.handleCommandComplete(message, connection);
-    this.#begun = true;
+    if (this.begun) super.handleCommandComplete(message, connection);
+    this.begun = true;
   }
 }

@@ -1,9 +1,16 @@
 import { CommitbusError, settledWithin } from '@commitbus/core';
-import { command, commitError, type QueryResult, rolledBack, type SqlSession, type Statement } from '@commitbus/sql';
+import {
+  command,
+  commitError,
+  type QueryResult,
+  rolledBack,
+  type SqlSession,
+  type Statement,
+  TickQueue,
+} from '@commitbus/sql';
 import type pg from 'pg';
 import type { BatchResult } from './Batch';
 import type { Checkout } from './Checkout';
-import { OpeningQuery } from './OpeningQuery';
 import { postgresDialect } from './postgresDialect';
 
 const ROLLBACK_DEADLINE_MS = 5000;
@@ -14,25 +21,21 @@ const ROLLBACK = command('rollback');
 export class PostgresTransaction implements SqlSession<pg.PoolClient> {
   readonly db: pg.PoolClient;
   readonly #checkout: Checkout;
-  /** Emptied once sent. */
-  #opening: Statement[];
+  readonly #queued = new TickQueue((statements) => this.#send(statements));
   #opened = false;
   #ended = false;
-  #queued: { statements: Statement[]; results: Promise<BatchResult[]>; send(): void } | undefined;
   #closing: Statement[] = [];
   #beforeUse: (() => void) | undefined;
 
   constructor(checkout: Checkout, opening: Statement[]) {
     this.#checkout = checkout;
-    this.#opening = opening;
+    checkout.pipeline.begin(opening, (error) => checkout.destroy(error));
     this.db = new Proxy(checkout.client, { get: (_, name) => this.#member(name) });
   }
 
   query(statement: Statement): Promise<QueryResult> {
     this.#assertOpen();
-    this.#queued ??= this.#startQueue();
-    const index = this.#queued.statements.push(statement) - 1;
-    return this.#queued.results.then((results) => results[index] as QueryResult);
+    return this.#queued.add(statement);
   }
 
   beforeUse(hook: () => void): void {
@@ -46,7 +49,7 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
   /** Gives the results of the closing statements. */
   async commit(): Promise<QueryResult[]> {
     this.#assertOpen();
-    this.#queued?.send();
+    this.#queued.flush();
     this.#ended = true;
     if (this.#checkout.lost) throw this.#checkout.lost;
     let results: BatchResult[];
@@ -60,9 +63,9 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
   }
 
   async rollback(): Promise<void> {
-    this.#queued?.send();
+    this.#queued.flush();
     this.#ended = true;
-    if (this.#opening.length > 0 || this.#checkout.lost) return;
+    if (this.#checkout.pipeline.waiting || this.#checkout.lost) return;
     const undone = this.#checkout.send([ROLLBACK]).catch((error) => this.#checkout.destroy(error));
     if (!(await settledWithin(undone, ROLLBACK_DEADLINE_MS))) {
       this.#checkout.destroy(new Error('The rollback got no answer'));
@@ -79,7 +82,7 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
   /** The client's own status is that of its last user until BEGIN has been sent and answered. */
   #status(): string | null {
     const client = this.#checkout.client as pg.PoolClient & { readyForQuery: boolean };
-    this.#opened ||= this.#opening.length === 0 && client.readyForQuery;
+    this.#opened ||= !this.#checkout.pipeline.waiting && client.readyForQuery;
     return this.#opened ? client.getTransactionStatus() : 'T';
   }
 
@@ -91,27 +94,11 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
     }
   }
 
-  #startQueue(): { statements: Statement[]; results: Promise<BatchResult[]>; send(): void } {
-    const statements: Statement[] = [];
-    let send!: () => void;
-    const results = new Promise<BatchResult[]>((resolve) => {
-      send = () => {
-        if (this.#queued?.statements !== statements) return;
-        this.#queued = undefined;
-        resolve(this.#send(statements));
-      };
-    });
-    queueMicrotask(send);
-    return { statements, results, send };
-  }
-
   #send(statements: Statement[]): Promise<BatchResult[]> {
-    const opening = this.#opening;
-    if (opening.length === 0) return this.#checkout.send(statements);
-    this.#opening = [];
-    return this.#checkout.send([...opening, ...statements]).then((results) => {
+    if (!this.#checkout.pipeline.waiting) return this.#checkout.send(statements);
+    return this.#checkout.send(statements).then((results) => {
       this.#opened = true;
-      return results.slice(opening.length);
+      return results;
     });
   }
 
@@ -123,25 +110,8 @@ export class PostgresTransaction implements SqlSession<pg.PoolClient> {
       return Promise.reject(error);
     }
     this.#beforeUse?.();
-    this.#queued?.send();
-    const { client } = this.#checkout;
-    if (this.#opening.length > 0 && OpeningQuery.fits(args)) return this.#openWith(args);
-    // Had BEGIN failed, what follows would commit by itself.
-    if (this.#opening.length > 0) this.#send([]).catch((error) => this.#checkout.destroy(error));
-    return Reflect.apply(client.query, client, args);
-  }
-
-  #openWith([config, values]: unknown[]): Promise<unknown> {
-    this.#opening = [];
-    return new Promise((resolve, reject) => {
-      const settle = (error: unknown, result: unknown): void => {
-        if (error) reject(error);
-        else resolve(result);
-      };
-      // pg writes the values and the callback into the config that it is given.
-      const copy = typeof config === 'string' ? config : { ...(config as object) };
-      this.#checkout.client.query(new OpeningQuery(copy, values, settle));
-    });
+    this.#queued.flush();
+    return this.#checkout.pipeline.query(args);
   }
 }
 

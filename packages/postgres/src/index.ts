@@ -1,6 +1,7 @@
 import { schemaSql as schemaOf } from '@commitbus/sql';
 import { postgresDialect } from './postgresDialect';
 
+export { Pipeline } from './Pipeline';
 export { type PostgresStore, postgres, postgres as createStore } from './postgres';
 export { postgresDialect };
 

@@ -2,8 +2,9 @@ import { CommitbusError, describeError, hasCode, untilAborted } from '@commitbus
 import type { QueryResult, SqlDriver, Statement } from '@commitbus/sql';
 import { command } from '@commitbus/sql';
 import type pg from 'pg';
-import { Checkout, sendBatch } from './Checkout';
+import { Checkout } from './Checkout';
 import { Listener } from './Listener';
+import { Pipeline } from './Pipeline';
 import { PostgresTransaction } from './PostgresTransaction';
 import { postgresDialect, WALK_INDEXES } from './postgresDialect';
 
@@ -75,7 +76,7 @@ export function postgresDriver(
         synchronous: false,
         async query(statement) {
           assertInTransaction(client);
-          return (await sendBatch(client, [statement]))[0] as QueryResult;
+          return (await new Pipeline(client).send([statement]))[0] as QueryResult;
         },
       };
     },

@@ -5,3 +5,4 @@ export type * from './SqlDriver';
 export { SCHEMA_VERSION, schemaSql } from './schema';
 export { compile, join, raw, type Sql, sql } from './sql';
 export { sqlStore } from './sqlStore';
+export { TickQueue } from './TickQueue';
