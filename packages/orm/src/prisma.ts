@@ -2,7 +2,7 @@ import { CommitbusError, checkOptions, invalidOption, type Store } from '@commit
 import type { QueryResult, SqlValue, Statement } from '@commitbus/sql';
 import type { DatabaseName } from './databases';
 import { endingOf } from './endings';
-import { finished, unsupported } from './errors';
+import { finished, transactionEnded, unsupported } from './errors';
 import type { Guard } from './Guard';
 import { ormStore } from './ormStore';
 import { unwrapPrismaError } from './prismaErrors';
@@ -30,13 +30,14 @@ interface RootClient extends RawClient {
 interface Operation {
   args: unknown;
   query(args: unknown): Promise<unknown>;
-  __internalParams: { transaction?: { kind: string } };
+  __internalParams: { transaction?: { kind: string; id: unknown } };
 }
 
 const DATABASES: Record<string, DatabaseName> = {
   '@prisma/adapter-pg': 'postgres',
   '@prisma/adapter-mariadb': 'mysql',
 };
+const SCOPE = Symbol.for('prisma.client.transaction.scope_context');
 const DEFAULT_POOL_SIZE = 10;
 /** Prisma would end a transaction after 5 s. A handler has its own `timeout`. */
 const LIMITS = { timeout: 2 ** 31 - 1, maxWait: 30_000 };
@@ -60,6 +61,9 @@ export function prisma<Client extends { $connect(): unknown; $transaction: unkno
     throw unwrapPrismaError(error, database);
   };
 
+  const guards = new Map<unknown, Guard>();
+  const extended = guarded(root, guards, database);
+
   return ormStore<RawClient, RawClient>('prisma', {
     database,
     connections,
@@ -67,6 +71,8 @@ export function prisma<Client extends { $connect(): unknown; $transaction: unkno
     async transaction(guard, work) {
       const run = async (tx: RawClient): Promise<void> => {
         guard.attach({ query: (statement) => query(tx, statement, OWN).catch(fail) });
+        const { txId } = Reflect.get(tx, SCOPE);
+        guards.set(txId, guard);
         try {
           await work(tx);
           await guard.seal();
@@ -74,13 +80,14 @@ export function prisma<Client extends { $connect(): unknown; $transaction: unkno
           await guard.drain();
           throw error;
         } finally {
+          guards.delete(txId);
           // Prisma gives the connection back as soon as the transaction ends.
           await guard.resetSession();
         }
       };
       const transacting = guard.internal
         ? root.$transaction(run, { ...LIMITS, isolationLevel: 'ReadCommitted' })
-        : guarded(root, guard, database).$transaction(run, LIMITS);
+        : extended.$transaction(run, LIMITS);
       await transacting.catch(fail);
       guard.state = 'committed';
     },
@@ -93,14 +100,16 @@ export function prisma<Client extends { $connect(): unknown; $transaction: unkno
 }
 
 /** The client, with each operation of a transaction passing the guard when it runs, whenever it was built. */
-function guarded(root: RootClient, guard: Guard, database: DatabaseName): RootClient {
+function guarded(root: RootClient, guards: Map<unknown, Guard>, database: DatabaseName): RootClient {
   async function $allOperations({ args, query, __internalParams }: Operation): Promise<unknown> {
     const text = String(Array.isArray(args) ? args[0] : Object(args).sql);
     if (text.startsWith(OWN)) return query(args);
-    if (endingOf(text, database === 'mysql')) return guard.seal();
     if (__internalParams.transaction?.kind === 'batch') {
       throw new CommitbusError('UNSUPPORTED', 'Give tx.db.$transaction a function rather than an array');
     }
+    const guard = guards.get(__internalParams.transaction?.id);
+    if (!guard) throw transactionEnded();
+    if (endingOf(text, database === 'mysql')) return guard.seal();
     // The guard needs the driver's error, and the user Prisma's.
     let own: unknown;
     const send = async (): Promise<unknown> => {
