@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { type Delivery, type OutgoingMessage, stableHash } from '@commitbus/core';
-import type { Channel, ConfirmChannel, Message, Options } from 'amqplib';
+import type { Channel, Message } from 'amqplib';
 import { LANE_COUNT, type Route } from './names';
 
 /** Picks the queue in every ordered group. */
@@ -8,6 +8,7 @@ export const LANE_HEADER = 'commitbus-lane';
 /** Tells which publish the broker returned: ids may repeat. */
 export const SEQUENCE_HEADER = 'commitbus-sequence';
 const SHORT_STRING_BYTES = 255;
+const PERSISTENT = 2;
 
 /** Headers that the broker, its bundled plugins or this adapter read or write. */
 const RESERVED =
@@ -18,6 +19,13 @@ export function carriesHeader(name: string, value: string): boolean {
   return fits && !RESERVED.test(name) && name.isWellFormed() && value.isWellFormed();
 }
 
+/** What amqplib's `publish` calls. That makes a prototype of each message's headers, which is slow to encode. */
+interface RawChannel {
+  sendMessage(fields: object, properties: object, content: Buffer): void;
+  pushConfirmCallback(onConfirm: (error: unknown) => void): void;
+}
+
+/** `onConfirm` is needed on a confirm channel, and only there. */
 export function publish(
   channel: Channel,
   { exchange, routingKey }: Route,
@@ -27,16 +35,17 @@ export function publish(
 ): void {
   const lane = key === undefined ? randomInt(LANE_COUNT) : stableHash(key) % LANE_COUNT;
   const contentType = headers.ce_datacontenttype ?? 'application/json';
-  const options: Options.Publish = {
-    mandatory: true,
-    persistent: true,
+  const properties = {
+    deliveryMode: PERSISTENT,
     messageId: id,
     contentType: Buffer.byteLength(contentType) <= SHORT_STRING_BYTES ? contentType : undefined,
     // The spread comes last: before other members it is many times slower on Node 20.
     headers: { [LANE_HEADER]: String(lane), [SEQUENCE_HEADER]: sequence, ...headers },
   };
+  const raw = channel as unknown as RawChannel;
   const content = Buffer.from(body.buffer, body.byteOffset, body.byteLength);
-  (channel as ConfirmChannel).publish(exchange, routingKey, content, options, onConfirm);
+  raw.sendMessage({ exchange, routingKey, mandatory: true }, properties, content);
+  if (onConfirm) raw.pushConfirmCallback(onConfirm);
 }
 
 /** amqplib rounds 64-bit integers. Such a header is left out: rounded, two ids could pass for one. */
