@@ -24,6 +24,7 @@ export class Lane {
   #subscription: Subscription | undefined;
   /** Counts for the present subscription. */
   #received = 0;
+  #delivered = 0;
   #unacked = 0;
   #handOver: { held: Frame[]; timer: NodeJS.Timeout } | undefined;
   #restsUntil = 0;
@@ -45,6 +46,7 @@ export class Lane {
     const { link, queue, selector, prefetch } = this.#setup;
     const headers = { destination: `/queue/${queue}`, selector, ack: 'client-individual' };
     this.#received = 0;
+    this.#delivered = 0;
     this.#subscription = link.subscribe({ ...headers, 'activemq.prefetchSize': prefetch }, (frame) => {
       this.#received++;
       this.#setup.arriving();
@@ -85,13 +87,14 @@ export class Lane {
       else this.#handOver?.timer.refresh();
     };
     this.#unacked++;
+    this.#delivered++;
     if (SEED_HEADER in frame.headers) {
       ack();
       return;
     }
     const message = readMessage(frame);
     // A restarted broker has forgotten what it delivered. That can only be what comes first.
-    const unsure = this.#received <= prefetch && Number(frame.headers.timestamp) < link.brokerStartedAt;
+    const unsure = this.#delivered <= prefetch && Number(frame.headers.timestamp) < link.brokerStartedAt;
     request.deliver({ ...message, redelivered: message.redelivered || unsure, ack });
   }
 

@@ -1,4 +1,4 @@
-import { type BrokerGroup, type BrokerTopic, CommitbusError, physicalName, quote } from '@commitbus/core';
+import { type BrokerGroup, type BrokerTopic, invalidOption, physicalName, quote } from '@commitbus/core';
 
 // These names are a stored format. No logical name has a colon, so none of them collide.
 
@@ -9,7 +9,7 @@ const LEGAL_GROUP = /^.{1,1000}$/s;
 
 function checkAddress(address: string, legal: RegExp, rule: string): string {
   if (legal.test(address)) return address;
-  throw new CommitbusError('INVALID_OPTION', `The address ${quote(address)} must be ${rule}`);
+  throw invalidOption(`The address ${quote(address)} must be ${rule}`);
 }
 
 export function topicName({ name, address }: BrokerTopic): string {

@@ -1,5 +1,12 @@
 import { randomBytes } from 'node:crypto';
-import { asCommitbusError, type BrokerGroup, type BrokerTopic, CommitbusError, quote } from '@commitbus/core';
+import {
+  asCommitbusError,
+  type BrokerGroup,
+  type BrokerTopic,
+  CommitbusError,
+  invalidOption,
+  quote,
+} from '@commitbus/core';
 import type { Channel, Options } from 'amqplib';
 import { CreationLocks } from './CreationLocks';
 import { bindRung, RUNG_COUNT, rungQueue } from './DelayLadder';
@@ -20,8 +27,7 @@ const HELPER_EXCHANGE = { internal: true, autoDelete: true };
 
 function orderedMismatch(topic: BrokerTopic, group: BrokerGroup): CommitbusError {
   const existing = queuesOf(topic, { ...group, ordered: !group.ordered });
-  return new CommitbusError(
-    'INVALID_OPTION',
+  return invalidOption(
     `Group ${quote(group.name)} of topic ${quote(topic.name)} exists with ordered: ${!group.ordered}, and every member must agree. To change it, use a new group name, or drain and delete ${existing.join(', ')}`,
   );
 }

@@ -1,4 +1,4 @@
-import { type BrokerGroup, type BrokerTopic, CommitbusError, physicalName, quote } from '@commitbus/core';
+import { type BrokerGroup, type BrokerTopic, invalidOption, physicalName, quote } from '@commitbus/core';
 
 // These names and the lane count are a stored format. No logical name has a colon, so none of them collide.
 
@@ -22,7 +22,7 @@ interface Destination extends Route {
 
 function checkAddress(address: string): string {
   if (address && Buffer.byteLength(address) <= MAX_ADDRESS_BYTES) return address;
-  throw new CommitbusError('INVALID_OPTION', `The address ${quote(address)} must be 1 to ${MAX_ADDRESS_BYTES} bytes`);
+  throw invalidOption(`The address ${quote(address)} must be 1 to ${MAX_ADDRESS_BYTES} bytes`);
 }
 
 /** An address is `exchange` or `exchange/routing key`. */

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CommitbusError, quote } from '@commitbus/core';
+import { CommitbusError, invalidOption, quote } from '@commitbus/core';
 import { unavailable } from './errors';
 import { openSocket } from './openSocket';
 import { MASTER_ID } from './protocol';
@@ -80,7 +80,7 @@ export class Cluster {
     const known = Object.keys(clusterAddrTable);
     const { cluster = known[0] ?? '' } = this.#settings;
     if (known.length > 1 && this.#settings.cluster === undefined) {
-      throw new CommitbusError('INVALID_OPTION', `Set 'cluster' to one of RocketMQ's: ${known.join(', ')}`);
+      throw invalidOption(`Set 'cluster' to one of RocketMQ's: ${known.join(', ')}`);
     }
     const names = known.includes(cluster) ? (clusterAddrTable[cluster] as string[]) : [];
     const masters = names.flatMap((name) => masterOf(brokerAddrTable[name]));

@@ -5,6 +5,7 @@ import {
   CommitbusError,
   type ConsumeRequest,
   groupBy,
+  invalidOption,
   Pending,
   quote,
   settledWithin,
@@ -140,7 +141,7 @@ export class GroupReader implements BrokerConsumer {
     }
     if (!limited) return;
     const message = `RocketMQ takes a message from group ${name} after ${maxDeliveries} deliveries: raise its retryMaxTimes`;
-    this.#parts.warn(new CommitbusError('INVALID_OPTION', message));
+    this.#parts.warn(invalidOption(message));
   }
 
   async #pollNewSources(lookUp: 'get' | 'refresh'): Promise<void> {

@@ -1,4 +1,4 @@
-import { type BrokerGroup, type BrokerTopic, CommitbusError, describeError, quote } from '@commitbus/core';
+import { type BrokerGroup, type BrokerTopic, describeError, invalidOption, quote } from '@commitbus/core';
 import type { Cluster } from './Cluster';
 import { unavailable } from './errors';
 import { groupName, type Kind, type PhysicalTopic, physicalTopics } from './names';
@@ -108,8 +108,7 @@ export class Provisioner {
       const existing = found ? JSON.parse(found.body) : {};
       if (existing.retryMaxTimes === ENDLESS_RETRIES) {
         if (existing.consumeMessageOrderly === group.ordered) return false;
-        throw new CommitbusError(
-          'INVALID_OPTION',
+        throw invalidOption(
           `Group '${group.name}' of topic '${topic.name}' exists with ordered: ${!group.ordered}. Use that, or a new group name`,
         );
       }

@@ -1,4 +1,4 @@
-import { type BrokerGroup, type BrokerTopic, CommitbusError, physicalName, quote } from '@commitbus/core';
+import { type BrokerGroup, type BrokerTopic, invalidOption, physicalName, quote } from '@commitbus/core';
 
 // These names are a stored format. No part has `__` in it or `_` at an end, so none of them collide.
 
@@ -24,7 +24,7 @@ function part(name: string): string {
 
 function checkAddress(address: string): string {
   if (/^[\w%|-]{1,255}$/.test(address)) return address;
-  throw new CommitbusError('INVALID_OPTION', `The address ${quote(address)} is not a RocketMQ topic or group name`);
+  throw invalidOption(`The address ${quote(address)} is not a RocketMQ topic or group name`);
 }
 
 /** The topic that takes this kind of message. */

@@ -1,4 +1,4 @@
-import { type Broker, CommitbusError } from '@commitbus/core';
+import { type Broker, invalidOption } from '@commitbus/core';
 import { Dialer } from './Dialer';
 import { RocketmqConnection } from './RocketmqConnection';
 import type { RocketmqOptions } from './RocketmqOptions';
@@ -25,8 +25,7 @@ export function rocketmq(urlOrOptions: string | RocketmqOptions): Broker {
       const channel = await dialer.dial();
       if (!context.provision || settings.nameservers.length > 0) return new RocketmqConnection(channel, context);
       channel.close();
-      throw new CommitbusError(
-        'INVALID_OPTION',
+      throw invalidOption(
         'A RocketMQ proxy cannot create topics and groups: add ?nameserver=host:9876 to the URL, or set provision: false',
       );
     },

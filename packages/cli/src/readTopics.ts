@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import { CommitbusError, describeError, type TopicOptions } from '@commitbus/core';
+import { describeError, invalidOption, type TopicOptions } from '@commitbus/core';
 import { parseJson } from './parseJson';
 
 /** `createBus` checks the shape. */
@@ -8,6 +8,6 @@ export async function readTopics(file: string): Promise<Record<string, TopicOpti
   try {
     return parseJson(bytes) as Record<string, TopicOptions>;
   } catch (error) {
-    throw new CommitbusError('INVALID_OPTION', `${file} is not JSON in UTF-8: ${describeError(error)}`);
+    throw invalidOption(`${file} is not JSON in UTF-8: ${describeError(error)}`);
   }
 }

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { CommitbusError, checkOptions } from '@commitbus/core';
+import { checkOptions, invalidOption } from '@commitbus/core';
 import { type DashboardHandler, type DashboardRequest, handler } from './handler';
 import type { OperatedBus } from './operator/actions';
 import { Refusal } from './Refusal';
@@ -19,7 +19,7 @@ export function dashboard<Request extends DashboardRequest = IncomingMessage>(
   const { authorize, title } = checkOptions('dashboard', options ?? {}, { authorize: 'function', title: 'string' });
   if (!authorize) {
     const message = "dashboard() needs 'authorize', a function that gives true for a request that may see messages";
-    throw new CommitbusError('INVALID_OPTION', message);
+    throw invalidOption(message);
   }
   return handler(bus, title, async (request, access) => {
     let allowed: boolean;

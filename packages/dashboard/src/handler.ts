@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
-import { CommitbusError } from '@commitbus/core';
+import { CommitbusError, invalidOption } from '@commitbus/core';
 import { html, scriptHash, styleHash } from '#page';
 import { Api } from './Api';
 import type { OperatedBus } from './operator/actions';
@@ -65,7 +65,7 @@ export function handler<Request extends DashboardRequest>(
   guard: Guard<Request>,
 ): DashboardHandler<Request> {
   if (typeof bus?.records?.list !== 'function') {
-    throw new CommitbusError('INVALID_OPTION', 'The dashboard takes a bus first: await createBus({ ... })');
+    throw invalidOption('The dashboard takes a bus first: await createBus({ ... })');
   }
   const api = new Api(bus, title ?? '');
   return async (request, response) => {

@@ -2,7 +2,7 @@ import { hash, randomBytes, timingSafeEqual } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { asCommitbusError, CommitbusError, checkOptions } from '@commitbus/core';
+import { asCommitbusError, checkOptions, invalidOption } from '@commitbus/core';
 import { handler } from './handler';
 import type { OperatedBus } from './operator/actions';
 import { Refusal } from './Refusal';
@@ -38,10 +38,10 @@ export async function serveDashboard(bus: OperatedBus, options: ServeOptions = {
     title,
   } = checkOptions('serveDashboard', options, { port: 'any', token: 'string', title: 'string' });
   if (!Number.isInteger(port) || port < 0 || port > 65535) {
-    throw new CommitbusError('INVALID_OPTION', 'The port must be a whole number from 0 to 65535');
+    throw invalidOption('The port must be a whole number from 0 to 65535');
   }
   if (!/^[!-~]{16,}$/.test(token)) {
-    throw new CommitbusError('INVALID_OPTION', 'The token needs at least 16 printable ASCII characters, and no space');
+    throw invalidOption('The token needs at least 16 printable ASCII characters, and no space');
   }
   const expected = digest(`Bearer ${token}`);
   const server = createServer(

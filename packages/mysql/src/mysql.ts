@@ -1,4 +1,4 @@
-import { CommitbusError, type Store } from '@commitbus/core';
+import { invalidOption, type Store } from '@commitbus/core';
 import { sqlStore } from '@commitbus/sql';
 import type { Pool as CallbackPool, PoolOptions } from 'mysql2';
 import type { Pool, PoolConnection } from 'mysql2/promise';
@@ -20,7 +20,7 @@ export function mysql(source: Pool | CallbackPool | PoolOptions | string): Mysql
   if (typeof source !== 'object' || 'query' in given || !(given.database || given.uri)) {
     const message =
       'mysql() takes a mysql2 pool, a URL, or pool settings that name a database; a single connection is not enough';
-    throw new CommitbusError('INVALID_OPTION', message);
+    throw invalidOption(message);
   }
   return sqlStore('mysql', () => mysqlDriver(...ownPool(given)));
 }

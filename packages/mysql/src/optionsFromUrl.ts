@@ -1,4 +1,4 @@
-import { booleanParam, CommitbusError, parseServerUrl, type ServerUrl } from '@commitbus/core';
+import { booleanParam, CommitbusError, invalidOption, parseServerUrl, type ServerUrl } from '@commitbus/core';
 import type { PoolOptions } from 'mysql2';
 
 const TEXTS = ['socketPath', 'charset', 'timezone'];
@@ -18,7 +18,7 @@ const SSL_MODES: Record<string, PoolOptions['ssl']> = {
 };
 
 function invalid(name: string, expected: string): CommitbusError {
-  return new CommitbusError('INVALID_OPTION', `URL parameter '${name}' must be ${expected}`);
+  return invalidOption(`URL parameter '${name}' must be ${expected}`);
 }
 
 function wholeNumber({ params }: ServerUrl, name: string): number {

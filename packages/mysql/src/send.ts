@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import { CommitbusError } from '@commitbus/core';
+import { invalidOption } from '@commitbus/core';
 import type { QueryResult, Statement } from '@commitbus/sql';
 import { command, withHexLiterals } from '@commitbus/sql';
 import type { Connection, QueryOptions, ResultSetHeader } from 'mysql2';
@@ -28,7 +28,7 @@ const PLAIN_ROWS: Omit<QueryOptions, 'sql'> = {
 export const PROBE: Statement = command('do 0');
 
 export function inTransaction({ serverStatus }: Wire): boolean {
-  if (serverStatus === undefined) throw new CommitbusError('INVALID_OPTION', 'commitbus needs mysql2 3.27 or later');
+  if (serverStatus === undefined) throw invalidOption('commitbus needs mysql2 3.27 or later');
   return (serverStatus & IN_TRANSACTION) !== 0;
 }
 

@@ -1,4 +1,4 @@
-import { CommitbusError, parseServerUrl, type Store } from '@commitbus/core';
+import { CommitbusError, invalidOption, parseServerUrl, type Store } from '@commitbus/core';
 import { sqlStore } from '@commitbus/sql';
 import type pg from 'pg';
 import { ownPool } from './ownPool';
@@ -22,7 +22,7 @@ export function postgres(source: pg.Pool | pg.PoolConfig | string): PostgresStor
   if (!client?.prototype.getTransactionStatus) {
     const message =
       'postgres() takes a Pool of pg 8.23 or later, a URL or pool settings; a single Client is not enough';
-    throw new CommitbusError('INVALID_OPTION', message);
+    throw invalidOption(message);
   }
   return sqlStore('postgres', () => postgresDriver(source as pg.Pool));
 }
@@ -34,7 +34,7 @@ function configFromUrl(url: string): pg.PoolConfig {
   if (hosts.length > 1) throw new CommitbusError('INVALID_URL', 'A PostgreSQL URL takes one host');
   const max = Number(params.max ?? 10);
   if (!Number.isInteger(max) || max < 1) {
-    throw new CommitbusError('INVALID_OPTION', "URL parameter 'max' must be a whole number above 0");
+    throw invalidOption("URL parameter 'max' must be a whole number above 0");
   }
   return { connectionString: url.trim(), max };
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CommitbusError, type Finding } from '@commitbus/core';
+import { CommitbusError, type Finding, invalidOption } from '@commitbus/core';
 import type { Redis } from 'ioredis';
 import { clusterUnsupported, isRefusal } from './errors';
 
@@ -24,7 +24,7 @@ export async function checkServer(client: Redis, allowDataLoss: boolean): Promis
   if (info.cluster_enabled === '1') throw clusterUnsupported();
   if (info.redis_mode === 'sentinel') {
     const message = "This server is a Sentinel. Name the master: '?sentinel=mymaster', or 'sentinels' and 'name'";
-    throw new CommitbusError('INVALID_OPTION', message);
+    throw invalidOption(message);
   }
   if (info.role === 'slave') throw new CommitbusError('STORE_UNAVAILABLE', 'This Redis server is a replica');
   const risks = allowDataLoss ? [] : risksOf(info);

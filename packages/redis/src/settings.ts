@@ -6,6 +6,7 @@ import {
   CommitbusError,
   checkOptions,
   describeError,
+  invalidOption,
   parseServerUrl,
   type ServerUrl,
 } from '@commitbus/core';
@@ -45,7 +46,7 @@ function optionsOf(source: RedisSource): RedisOptions & RedisStoreOptions {
     // Those of node-redis, which ioredis would ignore and connect to localhost.
     if (!['sendCommand', 'url', 'socket'].some((name) => name in source)) return source;
   }
-  throw new CommitbusError('INVALID_OPTION', 'redis() takes an ioredis client, its options, or a URL');
+  throw invalidOption('redis() takes an ioredis client, its options, or a URL');
 }
 
 /** The ioredis options that a store URL stands for, for a client of your own on the same data. */
@@ -58,7 +59,7 @@ export function optionsFromUrl(text: string): RedisOptions & RedisStoreOptions {
   const db = path || params.db || '0';
   if (!/^\d+$/.test(db)) throw new CommitbusError('INVALID_URL', 'The path of a Redis URL is a database number');
   if (!['0', '4', '6', undefined].includes(params.family)) {
-    throw new CommitbusError('INVALID_OPTION', "URL parameter 'family' must be 0, 4 or 6");
+    throw invalidOption("URL parameter 'family' must be 0, 4 or 6");
   }
   const { keyPrefix, connectionName, sentinel: name, sentinelUsername, sentinelPassword } = params;
   const tls = tlsOf(url);
@@ -88,7 +89,7 @@ function tlsOf({ scheme, hosts, params }: ServerUrl): ConnectionOptions | undefi
       return [TLS_FILES[name] as string, readFileSync(params[name] as string)];
     } catch (error) {
       const reason = (error as NodeJS.ErrnoException).code ?? describeError(error);
-      throw new CommitbusError('INVALID_OPTION', `URL parameter '${name}' must name a readable file: ${reason}`);
+      throw invalidOption(`URL parameter '${name}' must name a readable file: ${reason}`);
     }
   };
   // Hosted servers route by the name, which Node does not send unasked.

@@ -1,4 +1,4 @@
-import { type Bus, type BusOptions, CommitbusError, createBus, groupBy } from '@commitbus/core';
+import { type Bus, type BusOptions, createBus, groupBy, invalidOption } from '@commitbus/core';
 import { EXIT } from '../Command';
 import { defineCommand } from '../defineCommand';
 import { BROKER_FLAG, JSON_FLAG, STORE_FLAGS } from '../flags';
@@ -26,7 +26,7 @@ async function known(bus: Bus): Promise<TopicGroups[]> {
 async function provision(options: BusOptions): Promise<TopicGroups[]> {
   await (await createBus({ ...options, logger: false })).close();
   const topics = Object.entries(options.topics ?? {});
-  if (topics.length === 0) throw new CommitbusError('INVALID_OPTION', 'The file names no topic');
+  if (topics.length === 0) throw invalidOption('The file names no topic');
   return topics.map(([topic, { groups = [] }]) => ({
     topic,
     groups: groups.map((group) => (typeof group === 'string' ? group : group.name)),

@@ -254,6 +254,34 @@ export const keyOrder: Check[] = [
     },
   },
   {
+    name: 'a message that kills its process in a batch of waiting messages becomes a dead letter, and order holds',
+    needs: ['ledger', 'processes'],
+    schedule: 'early',
+    async run(t) {
+      const book = await t.book();
+      const bus = await t.bus();
+      const ids = numbered('a:', 6);
+      const blockedAt = async (depth: number): Promise<boolean> => `${await blockedKeys(bus)}` === `a ${depth} true`;
+      const refusing = await bus.subscribe(t.topic, { group: t.group, ordered }, () => {
+        throw new PermanentError('Broken');
+      });
+      await send(bus, t.topic, ids);
+      await t.until('the key to be blocked', () => blockedAt(6));
+      await refusing.close();
+      await bus.deadLetters.replay({ id: 'a:0' });
+      for (let deaths = 0; !(await blockedAt(5)); deaths++) {
+        ensure(deaths < 6, `The message has killed ${deaths} processes, and is still no dead letter`);
+        const worker = await t.worker('dieInBatch', { killer: 'a:1' });
+        await t.until('a death or a dead letter', async () => worker.exited || (await blockedAt(5)));
+      }
+      await book.holdsOnly(['a:0']);
+      await bus.subscribe(t.topic, { group: t.group, ordered }, ({ id }, tx) => book.write(tx, id));
+      await bus.deadLetters.replay({ id: 'a:1' });
+      await book.holdsOnly(ids);
+      inKeyOrder(await book.read());
+    },
+  },
+  {
     name: 'a handler with transaction: false keeps the order of a key',
     needs: ['store'],
     async run(t) {

@@ -55,6 +55,17 @@ async function consume(stage: Stage, { options, mishaps = {} }: ConsumeArgs): Pr
 export const scripts = {
   consume,
 
+  /** Consumes in ordered batches, and dies in each that holds `killer`, after it has written every effect. */
+  async dieInBatch(stage: Stage, { killer }: { killer: string }): Promise<void> {
+    const bus = await stage.open();
+    const options = { group: stage.group, ordered: true, retry: { maxAttempts: 1 } };
+    await bus.subscribeBatch(stage.topic, options, async (messages, tx) => {
+      for (const { id } of messages) await stage.write(tx as Transaction<Untyped>, id);
+      if (messages.some(({ id }) => id === killer)) await die();
+    });
+    report('ready');
+  },
+
   /** Consumes, and publishes without pause until told to close, reporting what was accepted. */
   async churn(stage: Stage): Promise<void> {
     const bus = await consume(stage, { options: { retry: ENDLESS_RETRY } });

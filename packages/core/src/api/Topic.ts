@@ -1,6 +1,5 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
-import { checkName, checkOptions } from '../config/checks';
-import { CommitbusError } from '../errors/CommitbusError';
+import { checkName, checkOptions, invalidOption } from '../config/checks';
 
 export interface Codec<T> {
   contentType?: string;
@@ -30,7 +29,7 @@ export function topic(name: string, second?: object, third?: { codec?: Codec<unk
     codec: 'object',
   });
   if (codec && (typeof codec.encode !== 'function' || typeof codec.decode !== 'function')) {
-    throw new CommitbusError('INVALID_OPTION', 'A codec needs an encode and a decode function');
+    throw invalidOption('A codec needs an encode and a decode function');
   }
   return { name: checkName('topic', name), schema, codec };
 }

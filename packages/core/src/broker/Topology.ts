@@ -1,6 +1,5 @@
 import type { TopicOptions } from '../api/BusOptions';
-import { checkName, checkOptions } from '../config/checks';
-import { CommitbusError } from '../errors/CommitbusError';
+import { checkName, checkOptions, invalidOption } from '../config/checks';
 import type { BrokerGroup, BrokerTopic } from './Broker';
 
 interface Declaration {
@@ -52,10 +51,7 @@ export class Topology {
     const known = this.groups(topic).find((group) => group.name === name);
     if (known && ordered !== undefined && known.ordered !== ordered) {
       const remedy = `declare it as { name: '${name}', ordered: true } and subscribe with ordered: true, or neither`;
-      throw new CommitbusError(
-        'INVALID_OPTION',
-        `Group '${name}' of topic '${topic}' is both ordered and not: ${remedy}`,
-      );
+      throw invalidOption(`Group '${name}' of topic '${topic}' is both ordered and not: ${remedy}`);
     }
     const entry = { topic, group: known ?? { name, ordered: ordered ?? false } };
     this.#subscribed.add(entry);

@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { type ConnectionOptions, createSecureContext } from 'node:tls';
+import { invalidOption } from '../config/checks';
 import { booleanParam, type ServerUrl } from '../config/parseServerUrl';
-import { CommitbusError } from '../errors/CommitbusError';
 import { asCommitbusError } from '../errors/describeError';
 
 /** How a broker's URLs spell TLS. */
@@ -33,10 +33,10 @@ export function resolveTls(
 ): TlsSettings {
   const { params } = url;
   if (given === null || Array.isArray(given) || !['undefined', 'boolean', 'object'].includes(typeof given)) {
-    throw new CommitbusError('INVALID_OPTION', "Option 'tls' must be true, false or an object");
+    throw invalidOption("Option 'tls' must be true, false or an object");
   }
   if (url.scheme === scheme && given === false) {
-    throw new CommitbusError('INVALID_OPTION', `The scheme ${scheme}:// cannot go with tls: false`);
+    throw invalidOption(`The scheme ${scheme}:// cannot go with tls: false`);
   }
   const tlsFiles = { ca: params.cacertfile, cert: params.certfile, key: params.keyfile };
   if (given ?? (scheme ? url.scheme === scheme : booleanParam(url, 'tls'))) {
@@ -48,7 +48,7 @@ export function resolveTls(
   const stray = tlsParams({ serverNameParam }).find((name) => name !== 'tls' && name in params);
   if (!stray) return { tls: undefined, tlsFiles };
   const missing = scheme ? `the scheme ${scheme}://` : 'tls=true';
-  throw new CommitbusError('INVALID_OPTION', `URL parameter '${stray}' needs ${missing}`);
+  throw invalidOption(`URL parameter '${stray}' needs ${missing}`);
 }
 
 /** Call it at each connect, so that a renewed certificate is picked up. The options have a `secureContext`. */
@@ -64,7 +64,7 @@ export async function loadTls(server: string, { tls, tlsFiles }: TlsSettings): P
     return options;
   } catch (error) {
     // Node's argument errors quote the value, which may be the passphrase.
-    if (error instanceof TypeError) throw new CommitbusError('INVALID_OPTION', 'A TLS option has the wrong type');
+    if (error instanceof TypeError) throw invalidOption('A TLS option has the wrong type');
     throw asCommitbusError(error, 'INVALID_OPTION', `Cannot use the TLS settings for ${server}`);
   }
 }

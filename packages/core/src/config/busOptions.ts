@@ -3,7 +3,7 @@ import { CommitbusError } from '../errors/CommitbusError';
 import { needsStore } from '../producer/Composer';
 import type { StoreSettings } from '../StoreSide';
 import type { Store } from '../store/Store';
-import { checkFunction, checkName, checkOptions } from './checks';
+import { checkFunction, checkName, checkOptions, invalidOption } from './checks';
 import { parseDuration } from './time';
 
 export type AnyBusOptions = BusOptions & { store?: string | Store };
@@ -35,7 +35,7 @@ export function checkBusOptions(options: AnyBusOptions): StoreSettings {
   });
   if (broker === undefined && (relay || delays === 'broker' || halfMessages === 'broker')) {
     const remedy = "give a URL such as 'amqp://localhost', or check that its environment variable is set";
-    throw new CommitbusError('INVALID_OPTION', `Option 'broker' is missing: ${remedy}`);
+    throw invalidOption(`Option 'broker' is missing: ${remedy}`);
   }
   if (store === undefined) {
     if (!relay) throw needsStore('relay: false');

@@ -40,11 +40,11 @@ export function suggest(word: string, known: readonly string[]): string {
 
 /** Refuses unknown names and wrong kinds. An error never shows a value, since it may be a secret. */
 export function checkOptions<T extends object>(where: string, options: T, rules: Record<keyof T, OptionRule>): T {
-  if (!isObject(options)) throw new CommitbusError('INVALID_OPTION', `The options of ${where} must be an object`);
+  if (!isObject(options)) throw invalidOption(`The options of ${where} must be an object`);
   for (const name of Object.keys(options)) {
     if (!Object.hasOwn(rules, name)) {
       const hint = suggest(name, Object.keys(rules));
-      throw new CommitbusError('INVALID_OPTION', `Unknown option ${quote(name)} in ${where}. ${hint}`);
+      throw invalidOption(`Unknown option ${quote(name)} in ${where}. ${hint}`);
     }
     const value = options[name as keyof T];
     const rule: OptionRule = rules[name as keyof T];
@@ -52,13 +52,13 @@ export function checkOptions<T extends object>(where: string, options: T, rules:
       continue;
     }
     const expected = typeof rule === 'string' ? KINDS[rule].expected : `one of: ${rule.join(', ')}`;
-    throw new CommitbusError('INVALID_OPTION', `Option '${name}' in ${where} must be ${expected}`);
+    throw invalidOption(`Option '${name}' in ${where} must be ${expected}`);
   }
   return options;
 }
 
 export function checkFunction(what: string, value: unknown): void {
-  if (typeof value !== 'function') throw new CommitbusError('INVALID_OPTION', `${what} must be a function`);
+  if (typeof value !== 'function') throw invalidOption(`${what} must be a function`);
 }
 
 const NAME = new RegExp(`^[A-Za-z0-9._-]{1,${limits.nameLength}}$`);

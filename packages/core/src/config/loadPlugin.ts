@@ -2,7 +2,7 @@ import type { Broker } from '../broker/Broker';
 import { CommitbusError } from '../errors/CommitbusError';
 import { describeError } from '../errors/describeError';
 import type { Store } from '../store/Store';
-import { suggest } from './checks';
+import { invalidOption, suggest } from './checks';
 
 const PACKAGES = {
   broker: {
@@ -51,11 +51,11 @@ async function importPlugin(role: keyof typeof PACKAGES, url: string): Promise<P
 export async function loadBroker(broker: string | Broker): Promise<Broker> {
   if (typeof broker === 'string') return (await importPlugin('broker', broker.trim())).createBroker(broker.trim());
   if (typeof broker?.connect === 'function' && broker.capabilities) return broker;
-  throw new CommitbusError('INVALID_OPTION', "Option 'broker' must be a URL or an adapter, such as rabbitmq({ ... })");
+  throw invalidOption("Option 'broker' must be a URL or an adapter, such as rabbitmq({ ... })");
 }
 
 export async function loadStore(store: string | Store): Promise<Store> {
   if (typeof store === 'string') return (await importPlugin('store', store.trim())).createStore(store.trim());
   if (typeof store?.open === 'function') return store;
-  throw new CommitbusError('INVALID_OPTION', "Option 'store' must be a URL or a store, such as postgres(pool)");
+  throw invalidOption("Option 'store' must be a URL or a store, such as postgres(pool)");
 }

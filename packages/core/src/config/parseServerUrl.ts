@@ -1,5 +1,5 @@
 import { CommitbusError } from '../errors/CommitbusError';
-import { quote, suggest } from './checks';
+import { invalidOption, quote, suggest } from './checks';
 
 export interface ServerUrl {
   /** Lower case, with no colon. */
@@ -51,7 +51,7 @@ export function parseServerUrl(url: string, knownParams: readonly string[]): Ser
   for (const name of Object.keys(params)) {
     if (knownParams.includes(name)) continue;
     if (query?.includes('@')) throw invalid();
-    throw new CommitbusError('INVALID_OPTION', `Unknown URL parameter ${quote(name)}. ${suggest(name, knownParams)}`);
+    throw invalidOption(`Unknown URL parameter ${quote(name)}. ${suggest(name, knownParams)}`);
   }
   return {
     scheme: scheme.toLowerCase(),
@@ -68,5 +68,5 @@ export function booleanParam({ params }: ServerUrl, name: string): boolean | und
   if (value === undefined) return undefined;
   if (['true', '1', 'yes', ''].includes(value)) return true;
   if (['false', '0', 'no'].includes(value)) return false;
-  throw new CommitbusError('INVALID_OPTION', `URL parameter '${name}' must be true or false`);
+  throw invalidOption(`URL parameter '${name}' must be true or false`);
 }

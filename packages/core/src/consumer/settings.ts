@@ -1,8 +1,7 @@
 import type { BatchOptions, RetryOptions, SubscribeOptions } from '../api/IdempotentConsumer';
 import { resolveTopic, type Topic } from '../api/Topic';
-import { checkName, checkOptions } from '../config/checks';
+import { checkName, checkOptions, invalidOption } from '../config/checks';
 import { parseDuration, parseTimeout } from '../config/time';
-import { CommitbusError } from '../errors/CommitbusError';
 import { stableHash } from '../message/Envelope';
 import { limits } from '../message/limits';
 import { doubling } from '../runtime/backoff';
@@ -54,10 +53,7 @@ export function consumerSettings(
   const batchSize = batch ? atMost('batchSize', options.batchSize ?? 256, MAX_BATCH_SIZE) : 1;
   const named = options.deadLetterTopic === undefined ? undefined : resolveTopic(options.deadLetterTopic).name;
   if (named === topic.name) {
-    throw new CommitbusError(
-      'INVALID_OPTION',
-      "Option 'deadLetterTopic' must differ from the topic, or failures would loop",
-    );
+    throw invalidOption("Option 'deadLetterTopic' must differ from the topic, or failures would loop");
   }
   return {
     topic,
@@ -77,7 +73,7 @@ export function consumerSettings(
 }
 
 function atMost(name: string, value: number, max: number): number {
-  if (value > max) throw new CommitbusError('INVALID_OPTION', `Option '${name}' must be at most ${max}`);
+  if (value > max) throw invalidOption(`Option '${name}' must be at most ${max}`);
   return value;
 }
 
@@ -88,7 +84,7 @@ function retrySettings(retry: RetryOptions, hasStore: boolean): Pick<ConsumerSet
   const { maxAttempts = 7, backoff = DEFAULT_BACKOFF } = retry;
   const waits = [backoff].flat().map((wait) => parse('retry.backoff', wait));
   const [first] = waits;
-  if (first === undefined) throw new CommitbusError('INVALID_OPTION', "Option 'backoff' in retry must not be empty");
+  if (first === undefined) throw invalidOption("Option 'backoff' in retry must not be empty");
   const asked = retry.backoff === undefined ? 0 : Math.max(...waits);
   const maxMs = parse('retry.maxBackoff', retry.maxBackoff ?? Math.max(asked, hasStore ? 3_600_000 : 60_000));
   const listed = (attempt: number): number => Math.min(maxMs, waits[Math.min(attempt, waits.length) - 1] ?? first);
@@ -97,7 +93,7 @@ function retrySettings(retry: RetryOptions, hasStore: boolean): Pick<ConsumerSet
 
 export function typeFilter(patterns: string[]): (type: string | undefined) => boolean {
   if (patterns.length === 0 || patterns.some((pattern) => typeof pattern !== 'string' || pattern === '')) {
-    throw new CommitbusError('INVALID_OPTION', "Option 'types' must list one or more patterns, such as 'order.*'");
+    throw invalidOption("Option 'types' must list one or more patterns, such as 'order.*'");
   }
   const split = patterns.map((pattern) => pattern.split('*'));
   return (type = '') => split.some((parts) => matches(type, parts));

@@ -1,6 +1,6 @@
 import type { Topic } from '../api/Topic';
 import type { HalfMessageOptions, Verdict } from '../api/TransactionalProducer';
-import { checkFunction, checkOptions, quote } from '../config/checks';
+import { checkFunction, checkOptions, invalidOption, quote } from '../config/checks';
 import { parseDuration, parseTimeout } from '../config/time';
 import { CommitbusError } from '../errors/CommitbusError';
 import { describeError } from '../errors/describeError';
@@ -12,10 +12,7 @@ import { untilAborted } from '../runtime/deadline';
 
 export function checkVerdict(who: string, verdict: unknown): Verdict {
   if (verdict === 'commit' || verdict === 'rollback' || verdict === 'unknown') return verdict;
-  throw new CommitbusError(
-    'INVALID_OPTION',
-    `${who} must give 'commit', 'rollback' or 'unknown', not ${quote(verdict)}`,
-  );
+  throw invalidOption(`${who} must give 'commit', 'rollback' or 'unknown', not ${quote(verdict)}`);
 }
 
 /** The user's check of a topic's half messages, with its schedule and time limit. */

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { quote } from '../config/checks';
+import { invalidOption, quote } from '../config/checks';
 import { CommitbusError } from '../errors/CommitbusError';
 import { limits } from './limits';
 import { type Headers, jsonBytes } from './wire';
@@ -15,7 +15,7 @@ function isStorable(text: string): boolean {
 export function checkField(name: string, value: unknown): string {
   if (typeof value !== 'string' || !isStorable(value)) {
     const message = `The ${name} must be a string of well-formed Unicode, not empty and with no NUL, but is ${quote(value)}`;
-    throw new CommitbusError('INVALID_OPTION', message);
+    throw invalidOption(message);
   }
   const size = Buffer.byteLength(value);
   if (size > limits.fieldBytes) throw tooLarge(name, size, limits.fieldBytes);
@@ -29,14 +29,14 @@ export function storable(text: string): string {
 }
 
 export function checkHeaders(headers: Headers): Headers {
-  if (Symbol.iterator in headers) throw new CommitbusError('INVALID_OPTION', "Option 'headers' must be a plain object");
+  if (Symbol.iterator in headers) throw invalidOption("Option 'headers' must be a plain object");
   const entries = Object.entries(headers);
   if (entries.length > limits.headerCount)
     throw tooLarge('header count', entries.length, limits.headerCount, 'headers');
   for (const [name, value] of entries) {
     if (name === '' || !name.isWellFormed() || typeof value !== 'string' || !value.isWellFormed()) {
       const message = `Header ${quote(name)} needs a name and a string value, both of well-formed Unicode`;
-      throw new CommitbusError('INVALID_OPTION', message);
+      throw invalidOption(message);
     }
   }
   const size = jsonBytes(headers);

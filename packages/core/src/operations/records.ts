@@ -1,7 +1,6 @@
 import type { DeadLetters, MessageRecord, Page, RecordFilter, Records } from '../api/Operations';
 import { resolveTopic } from '../api/Topic';
-import { checkOptions } from '../config/checks';
-import { CommitbusError } from '../errors/CommitbusError';
+import { checkOptions, invalidOption } from '../config/checks';
 import { commitPrepared, rollBackPrepared } from '../half/settlement';
 import { laneOf } from '../message/Envelope';
 import { checkField, storable } from '../message/fields';
@@ -31,8 +30,7 @@ function toStored({ stage, state, topic, group, id, key }: RecordFilter): Record
 function checkChange(where: string, filter: Omit<RecordFilter, 'state'>): RecordFilter {
   const [unset] =
     Object.entries(checkOptions(where, filter, FILTER_RULES)).find(([, value]) => value === undefined) ?? [];
-  if (unset)
-    throw new CommitbusError('INVALID_OPTION', `Option '${unset}' in ${where} is undefined; leave it out to match all`);
+  if (unset) throw invalidOption(`Option '${unset}' in ${where} is undefined; leave it out to match all`);
   return toStored(filter);
 }
 
@@ -41,7 +39,7 @@ async function list(
   { limit = 1000, offset = 0, ...filter }: RecordFilter & Page,
 ): Promise<MessageRecord[]> {
   if (!Number.isSafeInteger(offset) || offset < 0) {
-    throw new CommitbusError('INVALID_OPTION', "Option 'offset' must be a whole number from 0");
+    throw invalidOption("Option 'offset' must be a whole number from 0");
   }
   return (await store.records.list(toStored(filter), { limit, offset })).map(toMessageRecord);
 }
@@ -84,7 +82,7 @@ export function records(sideFor: SideFor): Records {
     expedite: async (filter) => change(side(), 'expedite', filter),
     async resolve(topic, id, verdict) {
       if (verdict !== 'commit' && verdict !== 'rollback') {
-        throw new CommitbusError('INVALID_OPTION', "resolve() takes 'commit' or 'rollback'");
+        throw invalidOption("resolve() takes 'commit' or 'rollback'");
       }
       const filter = { stage: 'prepared', topic: resolveTopic(topic).name, id: checkField('id', id) } as const;
       const [found] = await side().store.records.list(filter, { limit: 1, offset: 0 });

@@ -2,7 +2,7 @@ import { v7 as uuid } from 'uuid';
 import type { Published, PublishItem, PublishOptions } from '../api/Message';
 import type { Draft, Middleware } from '../api/Middleware';
 import type { Topic } from '../api/Topic';
-import { checkName, checkOptions, type OptionRule } from '../config/checks';
+import { checkName, checkOptions, invalidOption, type OptionRule } from '../config/checks';
 import { parseDate, parseDuration, parseTimeout } from '../config/time';
 import { CommitbusError } from '../errors/CommitbusError';
 import { encodeBody } from '../message/body';
@@ -109,7 +109,7 @@ export class Composer {
   #receiptRequest(receipts: NonNullable<PublishOptions['receipts']>): string {
     if (!this.#settings.hasStore) throw needsStore('Receipts');
     const { groups, within } = checkOptions('receipts', receipts, { groups: 'array', within: 'any' });
-    if (!groups?.length) throw new CommitbusError('INVALID_OPTION', "Option 'groups' in receipts must name a group");
+    if (!groups?.length) throw invalidOption("Option 'groups' in receipts must name a group");
     return formatReceiptRequest({
       groups: [...new Set(groups)].map((group) => checkName('group', group)),
       withinMs: parseTimeout('receipts.within', within),
@@ -120,7 +120,7 @@ export class Composer {
   #schedule({ delay, deliverAt }: PublishOptions, metadata: Headers): NewMessage['hold'] {
     if (delay === undefined && deliverAt === undefined) return undefined;
     if (delay !== undefined && deliverAt !== undefined) {
-      throw new CommitbusError('INVALID_OPTION', "Give 'delay' or 'deliverAt', not both");
+      throw invalidOption("Give 'delay' or 'deliverAt', not both");
     }
     const due =
       delay === undefined ? { atMs: parseDate('deliverAt', deliverAt) } : { inMs: parseDuration('delay', delay) };

@@ -1,7 +1,6 @@
 import { resolveTopic } from '../api/Topic';
 import type { DelayedMessages } from '../api/Transaction';
-import { checkOptions } from '../config/checks';
-import { CommitbusError } from '../errors/CommitbusError';
+import { checkOptions, invalidOption } from '../config/checks';
 import { checkField } from '../message/fields';
 import { andThen, type MaybePromise } from '../runtime/andThen';
 import type { HeldRef } from '../store/HeldStore';
@@ -35,7 +34,7 @@ export function publisherOver(
     publishAll: (topic, items, options = {}) =>
       enter('publishAll', () => {
         const { atomic } = checkOptions('publishAll', options, { atomic: 'boolean' });
-        if (!Array.isArray(items)) throw new CommitbusError('INVALID_OPTION', 'publishAll takes an array of { data }');
+        if (!Array.isArray(items)) throw invalidOption('publishAll takes an array of { data }');
         for (const item of items) checkOptions('a publishAll message, which is { data, ...options }', item, ITEM_RULES);
         return composer.publish(resolveTopic(topic), items, (messages) =>
           destination.append(messages, atomic ? 'atomic' : 'many'),

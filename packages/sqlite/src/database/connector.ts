@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { CommitbusError, describeError, quote } from '@commitbus/core';
+import { CommitbusError, describeError, invalidOption, quote } from '@commitbus/core';
 import Sqlite, { type Database } from 'better-sqlite3';
 import { Connection } from './Connection';
 import { untilFree } from './untilFree';
@@ -17,10 +17,10 @@ type Connect = (options: {
 /** Does no I/O. Every connection of one `:memory:` connector is to the same database. */
 export function connector(path: string): Connect {
   if (typeof path !== 'string' || !path.trim() || path.includes('\0')) {
-    throw new CommitbusError('INVALID_OPTION', "SQLite needs the path of a file, or ':memory:'");
+    throw invalidOption("SQLite needs the path of a file, or ':memory:'");
   }
   if (/^(sqlite|file):/i.test(path)) {
-    throw new CommitbusError('INVALID_OPTION', "Give a path such as './bus.db' here, or a sqlite: URL to createBus");
+    throw invalidOption("Give a path such as './bus.db' here, or a sqlite: URL to createBus");
   }
   if (path.trim() === ':memory:') {
     let db: Database | undefined;

@@ -1,4 +1,4 @@
-import { CommitbusError, quote, type Store } from '@commitbus/core';
+import { CommitbusError, invalidOption, quote, type Store } from '@commitbus/core';
 import { sqlStore } from '@commitbus/sql';
 import type { Database } from 'better-sqlite3';
 import { Connection } from '../database/Connection';
@@ -20,13 +20,10 @@ export function sqlite(source: string | Database): Store<Database, Database> {
     });
   }
   if (!isDatabase(source)) {
-    throw new CommitbusError('INVALID_OPTION', "sqlite() takes a path, ':memory:' or a better-sqlite3 Database");
+    throw invalidOption("sqlite() takes a path, ':memory:' or a better-sqlite3 Database");
   }
   return sqlStore('sqlite', () => {
     if (source.open && !source.readonly) return new SqliteDriver(new Connection(source, 'lent'));
-    throw new CommitbusError(
-      'INVALID_OPTION',
-      `The Database given to sqlite() is ${source.open ? 'read-only' : 'closed'}`,
-    );
+    throw invalidOption(`The Database given to sqlite() is ${source.open ? 'read-only' : 'closed'}`);
   });
 }
