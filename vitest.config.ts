@@ -12,6 +12,11 @@ const workspaces = ['packages', 'adapters'].flatMap((folder) =>
   })),
 );
 
+const builtWorker = {
+  find: /^\.\.\/workerArguments$/,
+  replacement: join(import.meta.dirname, 'test/support/builtWorker.ts'),
+};
+
 export default defineConfig({
   resolve: {
     // Tests run on the source, with no build.
@@ -20,7 +25,9 @@ export default defineConfig({
       .flatMap(({ name, src }) => [
         { find: new RegExp(`^@commitbus/${name}$`), replacement: `${src}/index.ts` },
         { find: new RegExp(`^@commitbus/${name}/(.+)$`), replacement: `${src}/$1.ts` },
-      ]),
+      ])
+      // `npm test` has built the packages for child processes.
+      .concat(process.env.TSX_TSCONFIG_PATH ? builtWorker : []),
   },
   test: {
     // Most tests wait on servers, so a few more files than cores can run at once.
