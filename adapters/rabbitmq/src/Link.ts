@@ -1,4 +1,4 @@
-import { settledWithin, withDeadline } from '@commitbus/core';
+import { Pending, settledWithin, withDeadline } from '@commitbus/core';
 import {
   type Channel,
   type ChannelModel,
@@ -10,6 +10,7 @@ import {
 import { mendAmqplib } from './mendAmqplib';
 
 export const CLOSE_MS = 1500;
+const FINISH_MS = 10_000;
 
 /** Called once, with the broker's reason if it gave one. */
 type OnClosed = (error: Error) => void;
@@ -25,7 +26,9 @@ export class Link {
   readonly ended: Promise<Error>;
   readonly #model: ChannelModel;
   readonly #socket: AbortController;
+  readonly #finishing = new Pending();
   #failure: Error | undefined;
+  #closing = false;
 
   private constructor(model: ChannelModel, socket: AbortController) {
     this.#model = model;
@@ -74,7 +77,15 @@ export class Link {
     }
   }
 
+  /** For work that must not be cut short: `close` waits for it, and none starts after `close`. */
+  async uninterrupted(work: () => Promise<unknown>): Promise<void> {
+    if (this.#closing) throw new Error('The connection was closed');
+    await this.#finishing.add(work());
+  }
+
   async close(): Promise<void> {
+    this.#closing = true;
+    await settledWithin(this.#finishing.settled(), FINISH_MS);
     await settledWithin(this.#model.close(), CLOSE_MS);
     this.#socket.abort();
     await settledWithin(this.ended, 100);

@@ -41,15 +41,19 @@ export async function sendAtomic(
   const calledAt = performance.now();
   const returned: Message[] = [];
   let closedBy: Error | undefined;
+  let committing = false;
   const commit = async (channel: Channel): Promise<void> => {
     channel.on('return', (message) => returned.push(message));
     await call(channel, TX_SELECT);
     for (const [index, message] of messages.entries()) {
       publish(channel, senderOf(message.topic).route(message, calledAt), message, index);
     }
-    await call(channel, TX_COMMIT).catch((error: unknown) => {
-      throw closedBy ?? error;
+    // A quorum queue drops the rest of a commit whose connection ends.
+    const committed = link.uninterrupted(() => {
+      committing = true;
+      return call(channel, TX_COMMIT);
     });
+    await committed.catch((error: unknown) => Promise.reject(closedBy ?? error));
   };
   try {
     await prepare(
@@ -61,7 +65,8 @@ export async function sendAtomic(
     });
   } catch (error) {
     const largest = messages.reduce((most, { body }) => Math.max(most, body.byteLength), 0);
-    throw tooLarge(error, largest) ?? brokerError(error, 'RabbitMQ did not confirm the transaction');
+    const doubt = committing ? ', and may hold a part of it. Publish it again with the same ids' : '';
+    throw tooLarge(error, largest) ?? brokerError(error, `RabbitMQ did not confirm the transaction${doubt}`);
   }
   const [first] = returned;
   if (!first || !messages[0]) return;

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { type Service, startFaultProxy, startService } from '../../../test/services';
 import { connect, consume, message, newTopic, ordered, plain, rawChannel, text, until } from './support';
@@ -62,6 +63,24 @@ describe('sending', () => {
     await connection.sendAtomic([message(topic, 'c', { delayMs: 200 }), message(topic, 'a'), message(topic, 'b')]);
     await until(() => expect(got.map(text)).toContain('c'));
     expect(got.map(text).sort()).toEqual(['a', 'b', 'c']);
+  });
+
+  test('closing lets an atomic send that is committing finish, and keeps any other from committing', async () => {
+    const channel = await rawChannel(server.url);
+    const outcomes = new Set();
+    for (let closeAfterMs = 0; !outcomes.has('sent 1000'); closeAfterMs += 1 + closeAfterMs / 2) {
+      const [connection, topic] = [await connect(server.url), newTopic()];
+      await connection.provision(topic, [plain]);
+      const sending = connection.sendAtomic(Array.from({ length: 1000 }, () => message(topic, 'x'))).then(
+        () => 'sent',
+        () => 'refused',
+      );
+      if (closeAfterMs > 0) await sleep(closeAfterMs);
+      await connection.close();
+      outcomes.add(`${await sending} ${(await channel.checkQueue(`${topic.name}:plain`)).messageCount}`);
+      expect(['refused 0', 'sent 1000']).toEqual(expect.arrayContaining([...outcomes]));
+    }
+    expect(outcomes.size).toBe(2);
   });
 });
 

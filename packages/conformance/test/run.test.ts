@@ -29,7 +29,9 @@ it('does not run what needs processes or a ledger, given only instances of an un
 
 it("runs child processes on a plugin's own URL scheme", async () => {
   const plugin = join(folder, 'plugin.mjs');
-  const sqlite = new URL('../../sqlite/src/index.ts', import.meta.url).href;
+  // Under `npm test` the worker is the built one, which loads no TypeScript.
+  const entry = process.env.TSX_TSCONFIG_PATH ? 'dist/index.js' : 'src/index.ts';
+  const sqlite = new URL(`../../sqlite/${entry}`, import.meta.url).href;
   const source = `import * as sqlite from ${JSON.stringify(sqlite)};
     export const createBroker = (url) => sqlite.createBroker(url.replace('acme:', ''));`;
   writeFileSync(plugin, source);

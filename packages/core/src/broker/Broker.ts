@@ -100,7 +100,7 @@ export interface BrokerConnection {
   remove(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void>;
   /**
    * Also ends its consumers and pending sends. Never rejects, takes at most about two seconds even if the peer is
-   * silent, and leaves no socket or timer behind.
+   * silent, and leaves no socket or timer behind. It may take longer where that keeps a `sendAtomic` whole.
    */
   close(): Promise<void>;
 }
