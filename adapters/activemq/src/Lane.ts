@@ -22,8 +22,8 @@ interface LaneSetup {
 export class Lane {
   readonly #setup: LaneSetup;
   #subscription: Subscription | undefined;
-  /** Counts for the present subscription. */
-  #received = 0;
+  /** These two are of the present subscription. */
+  #chosen = false;
   #delivered = 0;
   #unacked = 0;
   #handOver: { held: Frame[]; timer: NodeJS.Timeout } | undefined;
@@ -35,7 +35,7 @@ export class Lane {
 
   /** Whether the broker has chosen this member for the lane, and it means to keep it. */
   get owned(): boolean {
-    return this.#received > 0 && !this.#handOver;
+    return this.#chosen && !this.#handOver;
   }
 
   get unacked(): number {
@@ -45,10 +45,10 @@ export class Lane {
   start(): Promise<void> {
     const { link, queue, selector, prefetch } = this.#setup;
     const headers = { destination: `/queue/${queue}`, selector, ack: 'client-individual' };
-    this.#received = 0;
+    this.#chosen = false;
     this.#delivered = 0;
     this.#subscription = link.subscribe({ ...headers, 'activemq.prefetchSize': prefetch }, (frame) => {
-      this.#received++;
+      this.#chosen = true;
       this.#setup.arriving();
       if (this.#handOver) this.#handOver.held.push(frame);
       else this.#deliver(frame);

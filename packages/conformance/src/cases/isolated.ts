@@ -1,6 +1,7 @@
 import { type Interception, limits, PermanentError } from '@commitbus/core';
 import type { Check } from '../Case';
 import { ensure, same } from '../harness/checks';
+import { restartUntilDead } from '../harness/restartUntilDead';
 import { keyedIds, numbered, QUICK_RETRY } from '../harness/samples';
 import { send } from '../harness/send';
 
@@ -104,11 +105,11 @@ export const isolated: Check[] = [
       await send(bus, t.topic, ['m0', 'm1', 'killer', 'm2', 'm3']);
       const options = { retry: { ...QUICK_RETRY, maxAttempts: 1 } };
       const dead = async (): Promise<string[]> => (await bus.deadLetters.list()).map(({ id }) => id);
-      for (let deaths = 0; (await dead()).length === 0; deaths++) {
-        ensure(deaths < 6, `The message has killed ${deaths} processes, and is still no dead letter`);
-        const worker = await t.worker('consume', { options, mishaps: { killer: 'die' } });
-        await t.until('a death or a dead letter', async () => worker.exited || (await dead()).length > 0);
-      }
+      await restartUntilDead(
+        t,
+        () => t.worker('consume', { options, mishaps: { killer: 'die' } }),
+        async () => (await dead()).length > 0,
+      );
       await book.holdsOnly(numbered('m', 4));
       same('The dead letters', await dead(), ['killer']);
     },

@@ -11,6 +11,7 @@ import {
 import type { Check } from '../Case';
 import { ensure, inKeyOrder, same, show } from '../harness/checks';
 import { receive } from '../harness/receive';
+import { restartUntilDead } from '../harness/restartUntilDead';
 import type { Scene } from '../harness/Scene';
 import { ENDLESS_RETRY, keyedIds, keyOf, numbered, outageError, range } from '../harness/samples';
 import { send } from '../harness/send';
@@ -52,6 +53,11 @@ function ensureOneAtATime(events: WorkerEvent[]): void {
     ensure(alternating, `Key ${key} was in two handlers at once`);
   }
   inKeyOrder([...new Set(work.map(({ id }) => id as string))]);
+}
+
+/** A dead letter blocks the key `a`, and no other, with this many messages. */
+async function isBlockedAt(bus: Bus, depth: number): Promise<boolean> {
+  return `${await blockedKeys(bus)}` === `a ${depth} true`;
 }
 
 export const keyOrder: Check[] = [
@@ -236,7 +242,7 @@ export const keyOrder: Check[] = [
         if (messages.some(({ id }) => broken.has(id))) throw new PermanentError('Broken');
       });
       const blockedAt = (depth: number): Promise<void> =>
-        t.until(`${depth} to be blocked`, async () => `${await blockedKeys(bus)}` === `a ${depth} true`);
+        t.until(`${depth} to be blocked`, () => isBlockedAt(bus, depth));
       const mend = (id: string): Promise<number> => {
         broken.delete(id);
         calls = 0;
@@ -261,19 +267,18 @@ export const keyOrder: Check[] = [
       const book = await t.book();
       const bus = await t.bus();
       const ids = numbered('a:', 6);
-      const blockedAt = async (depth: number): Promise<boolean> => `${await blockedKeys(bus)}` === `a ${depth} true`;
       const refusing = await bus.subscribe(t.topic, { group: t.group, ordered }, () => {
         throw new PermanentError('Broken');
       });
       await send(bus, t.topic, ids);
-      await t.until('the key to be blocked', () => blockedAt(6));
+      await t.until('the key to be blocked', () => isBlockedAt(bus, 6));
       await refusing.close();
       await bus.deadLetters.replay({ id: 'a:0' });
-      for (let deaths = 0; !(await blockedAt(5)); deaths++) {
-        ensure(deaths < 6, `The message has killed ${deaths} processes, and is still no dead letter`);
-        const worker = await t.worker('dieInBatch', { killer: 'a:1' });
-        await t.until('a death or a dead letter', async () => worker.exited || (await blockedAt(5)));
-      }
+      await restartUntilDead(
+        t,
+        () => t.worker('dieInBatch', { killer: 'a:1' }),
+        () => isBlockedAt(bus, 5),
+      );
       await book.holdsOnly(['a:0']);
       await bus.subscribe(t.topic, { group: t.group, ordered }, ({ id }, tx) => book.write(tx, id));
       await bus.deadLetters.replay({ id: 'a:1' });
