@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import {
   asCommitbusError,
   type BrokerGroup,
@@ -7,21 +6,23 @@ import {
   invalidOption,
   quote,
 } from '@commitbus/core';
-import type { Channel, Options } from 'amqplib';
+import type { Channel } from 'amqplib';
 import { CreationLocks } from './CreationLocks';
 import { bindRung, RUNG_COUNT, rungQueue } from './DelayLadder';
+import { declareQueues, removeQueue } from './declareQueues';
 import { ACCESS_REFUSED, brokerError, isAbsent, PRECONDITION_FAILED, replyCode } from './errors';
 import type { Link } from './Link';
 import { destinationOf, foreignExchange, groupName, groupsMarker, membersQueue, queuesOf, rungName } from './names';
 import { LANE_HEADER } from './wire';
 
 const GROUP_QUEUE = {
-  'x-queue-type': 'quorum',
-  // 4.x defaults to 20, and 3.10 does not know -1. With no limit at all, 3.10 requeues to the back.
-  'x-delivery-limit': 2 ** 31 - 1,
+  arguments: {
+    'x-queue-type': 'quorum',
+    // 4.x defaults to 20, and 3.10 does not know -1. With no limit at all, 3.10 requeues to the back.
+    'x-delivery-limit': 2 ** 31 - 1,
+  },
 };
-const LANE_QUEUE = { ...GROUP_QUEUE, 'x-single-active-consumer': true };
-const SCRATCH_EXPIRY_MS = 60_000;
+const LANE_QUEUE = { arguments: { ...GROUP_QUEUE.arguments, 'x-single-active-consumer': true } };
 /** Goes when the last queue behind it does. */
 const HELPER_EXCHANGE = { internal: true, autoDelete: true };
 
@@ -68,7 +69,7 @@ export class Topology {
   async provisionRung(topic: BrokerTopic, rung: number): Promise<void> {
     const name = rungName(topic, rung);
     const declare = async (channel: Channel): Promise<void> => {
-      await this.#declareQueues(channel, [name], rungQueue(topic, rung));
+      await declareQueues(this.#link, channel, { [name]: rungQueue(topic, rung) });
       await bindRung(channel, topic, rung);
     };
     try {
@@ -96,7 +97,7 @@ export class Topology {
     ];
     try {
       await this.#link.withChannel(async (channel) => {
-        for (; queues[0] !== undefined; queues.shift()) await channel.deleteQueue(queues[0]);
+        for (; queues[0] !== undefined; queues.shift()) await removeQueue(channel, queues[0]);
         for (; exchanges[0] !== undefined; exchanges.shift()) await channel.deleteExchange(exchanges[0]);
       });
     } catch (error) {
@@ -129,21 +130,6 @@ export class Topology {
     }
   }
 
-  /**
-   * 3.10 saves its record of a new quorum queue late: killed within a second, it comes back without the messages that
-   * it had confirmed to the newest one. Creating one more queue forces the record out.
-   */
-  async #declareQueues(channel: Channel, names: string[], options: Options.AssertQueue): Promise<void> {
-    const existed = await this.#exists(async (probe) => {
-      for (const name of names) await probe.checkQueue(name);
-    });
-    for (const name of names) await channel.assertQueue(name, options);
-    if (existed) return;
-    const scratch = `${names[0]}:${randomBytes(6).toString('hex')}`;
-    await channel.assertQueue(scratch, { arguments: GROUP_QUEUE, expires: SCRATCH_EXPIRY_MS });
-    await channel.deleteQueue(scratch);
-  }
-
   async #declareGroup(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
     const name = groupName(topic, group);
     const foreign = foreignExchange(topic, group);
@@ -155,12 +141,13 @@ export class Topology {
     ).catch((error: unknown) => {
       throw replyCode(error) === PRECONDITION_FAILED ? orderedMismatch(topic, group) : error;
     });
-    await this.#declareQueues(channel, queues, { arguments: group.ordered ? LANE_QUEUE : GROUP_QUEUE });
+    const options = Object.fromEntries(queues.map((queue) => [queue, group.ordered ? LANE_QUEUE : GROUP_QUEUE]));
+    if (group.ordered) options[membersQueue(topic, group)] = GROUP_QUEUE;
+    await declareQueues(this.#link, channel, options);
     for (const [lane, queue] of queues.entries()) {
       await channel.bindQueue(queue, name, '', group.ordered ? { [LANE_HEADER]: String(lane) } : {});
     }
     if (group.ordered) {
-      await channel.assertQueue(membersQueue(topic, group), { arguments: GROUP_QUEUE });
       // Messages that name no lane all take the first, and so keep their order.
       await channel.assertExchange(foreign, 'fanout', HELPER_EXCHANGE);
       await channel.bindQueue(queues[0], foreign, '');

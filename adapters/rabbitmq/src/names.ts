@@ -63,3 +63,12 @@ export function groupsMarker(topic: BrokerTopic): string {
 export function rungName(topic: BrokerTopic, rung: number): string {
   return `${part(topic.name)}::delay:${rung}`;
 }
+
+/** An exchange that exists while the queue is being created. */
+export function unfinishedMark(queue: string): string {
+  return `${queue}:unfinished`;
+}
+
+export function scratchQueue(queue: string): string {
+  return `${queue}:scratch`;
+}

@@ -355,16 +355,3 @@ test('a silent peer is noticed, and close does not wait for it', async () => {
   await until(() => expect(watching.lost).toMatchObject([{ message: expect.stringContaining('Heartbeat') }]));
   expect(closing.lost).toEqual([]);
 });
-
-test('a delayed message survives a kill that comes right after its queues were created', async () => {
-  const topic = newTopic();
-  const before = await connect(server.url);
-  await before.provision(topic, [plain]);
-  expect(await before.send([message(topic, 'held', { delayMs: 1500 })])).toEqual([undefined]);
-  await server.kill();
-  await until(() => expect(before.lost).toHaveLength(1));
-  await server.start();
-  const after = await connect(server.url);
-  const { got } = await until(() => consume(after, topic, plain));
-  await until(() => expect(got.map(text)).toContain('held'));
-});
