@@ -1,8 +1,11 @@
 import { check, type Verdict, VIOLATIONS, type Violation } from './checker/check';
 import type { History } from './checker/History';
 import { type Recovery, recovery } from './checker/recovery';
+import { lastingErrors } from './checker/traces';
 import type { RunOptions } from './options';
 import { FLOWS, SERVICES, topicOf } from './worker/protocol';
+
+const TOLD_ERRORS = 8;
 
 export interface Result extends Record<Violation, number>, Recovery {
   options: RunOptions;
@@ -13,6 +16,8 @@ export interface Result extends Record<Violation, number>, Recovery {
   /** Processes that ended with an error, or did not end after `close()`. */
   crashes: string[];
   offenders: Verdict['offenders'];
+  /** Errors from after the last fault, if there are offenders. */
+  errors: string[];
   wallSeconds: number;
   /** The folder of the clients' logs, if it was kept. */
   logs?: string;
@@ -41,6 +46,7 @@ export function resultOf(
     crashes,
     ...recovery(history),
     offenders,
+    errors: offenders.length > 0 ? lastingErrors(history).slice(0, TOLD_ERRORS) : [],
     wallSeconds: Math.round(wallMs / 1000),
   };
 }

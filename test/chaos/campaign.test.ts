@@ -12,7 +12,7 @@ function resultFor(options, stuck) {
   const harm = options.control ? 5 : 0;
   return {
     ...{ options, messages: Math.max(100_000, options.messages), messagesByTopic: { t: 1 } },
-    ...{ faults: 200, faultsByKind: { kill: 10 }, crashes: [], offenders: [], stallMs: 0, resumeMs: 0 },
+    ...{ faults: 200, faultsByKind: { kill: 10 }, crashes: [], offenders: [], errors: [], stallMs: 0, resumeMs: 0 },
     resumeMsByKind: { kill: 2500 },
     ...{ lost: harm, doubled: harm, phantom: 0, reordered: 0, early: 0, stuck, unbalanced: 0 },
   };

@@ -58,13 +58,14 @@ export function campaignTables(results: Result[]): string {
 }
 
 export function details({ messagesByTopic, faultsByKind, resumeMsByKind, ...result }: Result): string {
-  const { options, offenders, crashes, logs } = result;
+  const { options, offenders, errors, crashes, logs } = result;
   const list = (counts: object): string =>
     Object.entries(counts)
       .map((entry) => entry.join(' '))
       .join(', ');
   return [
     ...offenders.map(({ violation, subject, history }) => [`${violation}: ${subject}`, ...history].join('\n  ')),
+    ...errors,
     ...crashes,
     `Messages: ${list(messagesByTopic)}`,
     `Faults: ${list(faultsByKind)}`,

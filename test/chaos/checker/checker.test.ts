@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { check } from './check';
 import { hasCaughtUp, recovery } from './recovery';
+import { lastingErrors } from './traces';
 
 const transfer = (id, more = {}) => ({ id, topic: 't', account: 'a', amount: 5, ...more });
 const [first, second] = [transfer('1', { ordered: true }), transfer('2', { ordered: true })];
@@ -96,6 +97,21 @@ test.each([
   [false, [debit(first, 50), credit(first), debit(second, 150)]],
 ])('caught up is %s', (expected, journal) => {
   expect(hasCaughtUp(forge({ journal }), 100)).toBe(expected);
+});
+
+test('errors that outlast the faults are told once each, the latest first', () => {
+  const error = (note, at) => ({ event: 'error', at, by: 'p', ids: [], note });
+  const log = [
+    error('again', 400),
+    error('during', 50),
+    error('once', 300),
+    error('again', 200),
+    line('called', first),
+  ];
+  expect(lastingErrors(forge({ log, faults: [fault(0, 100)] }))).toEqual([
+    '1970-01-01T00:00:00.400Z p: again',
+    '1970-01-01T00:00:00.300Z p: once',
+  ]);
 });
 
 test('the checker imports only its own files', () => {

@@ -33,6 +33,14 @@ export function tracesOf({ books, log, leftovers }: History): Map<string, Trace>
   return traces;
 }
 
+/** What the clients still complained of after the last fault, the latest first. Each text is given once. */
+export function lastingErrors({ log, faults }: History): string[] {
+  const lastFaultEnd = Math.max(0, ...faults.map(({ to }) => to));
+  const errors = log.filter(({ event, at }) => event === 'error' && at > lastFaultEnd).sort((a, b) => a.at - b.at);
+  const latest = [...new Map(errors.map((line) => [line.note, line])).values()].sort((a, b) => b.at - a.at);
+  return latest.map(({ at, by, note }) => `${new Date(at).toJSON()} ${by}: ${note}`);
+}
+
 /** The message's life, among the faults of that time. */
 export function tell(trace: Trace, { faults }: History): string[] {
   const postings = [...(trace.debit ? [trace.debit] : []), ...trace.refunds, ...trace.credits];
