@@ -5,7 +5,7 @@ import { NOT_FOUND, RESOURCE_LOCKED, replyCode } from './errors';
 import type { Link } from './Link';
 
 const LOCK_QUEUE = { exclusive: true, durable: false, arguments: { 'x-queue-type': 'classic' } };
-const RETRY_MS = 40;
+const RETRY_MS = 100;
 /** Long enough for the broker to drop a holder that has frozen. */
 const PATIENCE_MS = 20_000;
 
@@ -22,32 +22,37 @@ export class CreationLocks {
     this.#link = link;
   }
 
-  run(name: string, work: (channel: Channel) => Promise<void>): Promise<void> {
+  /** `isDone` is asked before each try for the lock, so that nobody waits in line for work that another has done. */
+  runUnless(name: string, isDone: () => Promise<boolean>, work: (channel: Channel) => Promise<void>): Promise<void> {
     const turn = this.#turns.get(name) ?? new Semaphore(1);
     this.#turns.set(name, turn);
     const lock = `${name}:lock`;
     return turn.run(async () => {
-      await this.#acquire(lock);
-      try {
-        await this.#link.withChannel(work);
-      } finally {
-        await this.#link.withChannel((channel) => channel.deleteQueue(lock));
+      const deadline = performance.now() + PATIENCE_MS;
+      while (!(await isDone())) {
+        if (await this.#acquire(lock, deadline)) return this.#runAndRelease(lock, work);
+        await sleep(RETRY_MS);
       }
     });
   }
 
-  async #acquire(lock: string): Promise<void> {
-    const deadline = performance.now() + PATIENCE_MS;
-    for (;;) {
-      try {
-        await this.#link.withChannel((channel) => channel.assertQueue(lock, LOCK_QUEUE));
-        return;
-      } catch (error) {
-        // Not found: its holder is deleting it just now.
-        const taken = replyCode(error) === RESOURCE_LOCKED || replyCode(error) === NOT_FOUND;
-        if (!taken || performance.now() > deadline) throw error;
-        await sleep(RETRY_MS);
-      }
+  async #acquire(lock: string, deadline: number): Promise<boolean> {
+    try {
+      await this.#link.withChannel((channel) => channel.assertQueue(lock, LOCK_QUEUE));
+      return true;
+    } catch (error) {
+      // Not found: its holder is deleting it just now.
+      const taken = replyCode(error) === RESOURCE_LOCKED || replyCode(error) === NOT_FOUND;
+      if (!taken || performance.now() > deadline) throw error;
+      return false;
+    }
+  }
+
+  async #runAndRelease(lock: string, work: (channel: Channel) => Promise<void>): Promise<void> {
+    try {
+      await this.#link.withChannel(work);
+    } finally {
+      await this.#link.withChannel((channel) => channel.deleteQueue(lock));
     }
   }
 }

@@ -7,12 +7,11 @@ import {
   quote,
 } from '@commitbus/core';
 import type { Channel } from 'amqplib';
-import { CreationLocks } from './CreationLocks';
 import { bindRung, RUNG_COUNT, rungQueue } from './DelayLadder';
-import { declareQueues, removeQueue } from './declareQueues';
 import { ACCESS_REFUSED, brokerError, isAbsent, PRECONDITION_FAILED, replyCode } from './errors';
 import type { Link } from './Link';
 import { destinationOf, foreignExchange, groupName, groupsMarker, membersQueue, queuesOf, rungName } from './names';
+import { QueueFactory, type Queues, removeQueue } from './QueueFactory';
 import { LANE_HEADER } from './wire';
 
 const GROUP_QUEUE = {
@@ -48,18 +47,20 @@ function provisionError(error: unknown, topic: BrokerTopic): CommitbusError {
 export class Topology {
   readonly #link: Link;
   readonly #creates: boolean;
-  readonly #locks: CreationLocks;
+  readonly #queues: QueueFactory;
 
   constructor(link: Link, creates: boolean) {
     this.#link = link;
     this.#creates = creates;
-    this.#locks = new CreationLocks(link);
+    this.#queues = new QueueFactory(link);
   }
 
   async provision(topic: BrokerTopic, groups: BrokerGroup[]): Promise<void> {
     try {
-      await this.#link.withChannel((channel) => this.#provisionExchange(channel, topic));
-      for (const group of groups) await this.#provisionGroup(topic, group);
+      await this.#link.withChannel(async (channel) => {
+        await this.#provisionExchange(channel, topic);
+        for (const group of groups) await this.#provisionGroup(channel, topic, group);
+      });
     } catch (error) {
       throw provisionError(error, topic);
     }
@@ -68,14 +69,11 @@ export class Topology {
   /** The rung below must exist. */
   async provisionRung(topic: BrokerTopic, rung: number): Promise<void> {
     const name = rungName(topic, rung);
-    const declare = async (channel: Channel): Promise<void> => {
-      await declareQueues(this.#link, channel, { [name]: rungQueue(topic, rung) });
-      await bindRung(channel, topic, rung);
-    };
     try {
-      await (this.#creates
-        ? this.#locks.run(name, declare)
-        : this.#link.withChannel((probe) => probe.checkQueue(name)));
+      if (this.#creates) await this.#queues.declare(name, [[name, rungQueue(topic, rung)]]);
+      await this.#link.withChannel<unknown>((channel) =>
+        this.#creates ? bindRung(channel, topic, rung) : channel.checkQueue(name),
+      );
     } catch (error) {
       throw provisionError(error, topic);
     }
@@ -113,11 +111,9 @@ export class Topology {
     else if (exchange) await channel.checkExchange(exchange);
   }
 
-  #provisionGroup(topic: BrokerTopic, group: BrokerGroup): Promise<void> {
-    if (group.address !== undefined)
-      return this.#link.withChannel((channel) => this.#adoptQueue(channel, topic, group));
-    if (!this.#creates) return this.#link.withChannel((channel) => this.#checkGroup(channel, topic, group));
-    return this.#locks.run(groupName(topic, group), (channel) => this.#declareGroup(channel, topic, group));
+  #provisionGroup(channel: Channel, topic: BrokerTopic, group: BrokerGroup): Promise<void> {
+    if (group.address !== undefined) return this.#adoptQueue(channel, topic, group);
+    return this.#creates ? this.#declareGroup(channel, topic, group) : this.#checkGroup(channel, topic, group);
   }
 
   async #exists(check: (channel: Channel) => Promise<unknown>): Promise<boolean> {
@@ -141,9 +137,9 @@ export class Topology {
     ).catch((error: unknown) => {
       throw replyCode(error) === PRECONDITION_FAILED ? orderedMismatch(topic, group) : error;
     });
-    const options = Object.fromEntries(queues.map((queue) => [queue, group.ordered ? LANE_QUEUE : GROUP_QUEUE]));
-    if (group.ordered) options[membersQueue(topic, group)] = GROUP_QUEUE;
-    await declareQueues(this.#link, channel, options);
+    const wanted: Queues = queues.map((queue) => [queue, group.ordered ? LANE_QUEUE : GROUP_QUEUE]);
+    if (group.ordered) wanted.push([membersQueue(topic, group), GROUP_QUEUE]);
+    await this.#queues.declare(name, wanted);
     for (const [lane, queue] of queues.entries()) {
       await channel.bindQueue(queue, name, '', group.ordered ? { [LANE_HEADER]: String(lane) } : {});
     }

@@ -94,6 +94,21 @@ test('making a missing lane again leaves the other queues as they are', async ()
   await until(() => expect(got.map(text)).toEqual(['still bound']));
 });
 
+test('a group and delays that exist are set up while another process holds their locks', async () => {
+  const topic = newTopic();
+  const setUp = async () => {
+    const connection = await connect(server.url);
+    await connection.provision(topic, [plain, ordered]);
+    expect(await connection.send([message(topic, '', { delayMs: 1 })])).toEqual([undefined]);
+  };
+  await setUp();
+  const frozen = await rawChannel(server.url);
+  for (const name of ['plain', 'ordered', ':delay:0', ':delay:1']) {
+    await frozen.assertQueue(`${topic.name}:${name}:lock`, { exclusive: true, durable: false });
+  }
+  await setUp();
+});
+
 test('remove clears away an unfinished creation', async () => {
   const topic = newTopic();
   await interruptCreation(topic);
