@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { defineConfig } from 'vitest/config';
 
 const SERVER_TESTS = '**/*.server.test.ts';
+const CHAOS_TESTS = 'test/chaos/*.server.test.ts';
 
 const workspaces = ['packages', 'adapters'].flatMap((folder) =>
   readdirSync(join(import.meta.dirname, folder)).map((name) => ({
@@ -39,7 +40,12 @@ export default defineConfig({
         extends: true,
         test: { name: 'embedded', include: ['**/*.test.ts'], exclude: [SERVER_TESTS, '**/node_modules/**'] },
       },
-      { extends: true, test: { name: 'servers', include: [SERVER_TESTS] } },
+      {
+        extends: true,
+        test: { name: 'servers', include: [SERVER_TESTS], exclude: [CHAOS_TESTS, '**/node_modules/**'] },
+      },
+      // Last and alone: it counts a message as stuck by the clock, and its sixteen processes need the cores.
+      { extends: true, test: { name: 'chaos', include: [CHAOS_TESTS], sequence: { groupOrder: 1 } } },
     ],
   },
 });

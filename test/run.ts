@@ -20,5 +20,5 @@ function vitest(...args: string[]): number {
 process.exitCode = vitest('run', ...(values.servers ? [] : ['--project=embedded']), ...positionals);
 if (!values.servers) {
   console.log('These suites need real servers, and are left to `npm run test:all`:');
-  vitest('list', '--project=servers', '--filesOnly');
+  vitest('list', '--project=!embedded', '--filesOnly');
 }

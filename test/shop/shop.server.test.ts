@@ -11,7 +11,7 @@ const PAIRS = [
 ] as const;
 
 // Each takes minutes of a small machine, and the conformance suite covers every broker already.
-const CHOSEN = process.env.COMMITBUS_FULL_MATRIX ? PAIRS : PAIRS.slice(0, 1);
+const CHOSEN = process.env.COMMITBUS_FULL_MATRIX === '1' ? PAIRS : PAIRS.slice(0, 1);
 
 test.each(CHOSEN)('balances its books on %s and %s', { timeout: 3 * SHOP_TIMEOUT_MS }, async (...names) => {
   const urls = [];
