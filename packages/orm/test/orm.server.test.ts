@@ -342,7 +342,8 @@ describe.each(DATABASES)('on %s', (database) => {
     for (const { killed } of running) killed.open();
     const refusals = await Promise.all(running.map(({ bus }) => outcome(() => bus.publish('t', 2))));
     await server.start();
-    expect(refusals.map(({ code }) => code)).toEqual(running.map(() => 'STORE_UNAVAILABLE'));
+    // A publish that leaves before the process has seen its connection close cannot know its fate.
+    for (const { code } of refusals) expect(['STORE_UNAVAILABLE', 'COMMIT_UNKNOWN']).toContain(code);
     await eventually(() => has(...running.map(({ note }) => note))).toEqual(running.map(() => true));
   });
 });
