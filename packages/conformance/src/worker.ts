@@ -22,6 +22,7 @@ async function main(): Promise<void> {
   const inputEnded = once(input, 'close').then(() => closing.abort());
   const plan: WorkerPlan = JSON.parse((await once(input, 'line'))[0]);
   const { broker, store, ledger } = await loadParts(plan);
+  report('loaded');
   const recorded = interceptBroker(broker, {
     provisioning: (topic, groups) => report('provisioned', { provisioned: { topic, groups } }),
   });

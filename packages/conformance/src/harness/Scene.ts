@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
   type Broker,
@@ -13,6 +14,7 @@ import {
   type Interception,
   interceptBroker,
   type MessageRecord,
+  Semaphore,
   type Store,
   type StoreConnection,
   type SubscribeOptions,
@@ -35,6 +37,9 @@ import { WorkerProcess } from './WorkerProcess';
 
 const CLEAN_UP_STEP_MS = 60_000;
 const LEASE_MARGIN_MS = 2000;
+
+/** A child process takes a whole core while it loads. Many at once starve this one until its connections time out. */
+const loading = new Semaphore(Math.ceil(availableParallelism() / 2));
 
 interface SceneSetup {
   target: Target;
@@ -169,14 +174,18 @@ export class Scene {
 
   /** Starts a process of this case's service, and waits until its script is under way. */
   async worker<Name extends ScriptName>(script: Name, ...args: ScriptArgs<Name>): Promise<WorkerProcess> {
-    this.#ending.signal.throwIfAborted();
     const { broker, store, plugin } = this.#route.sources;
     const busName = this.#busName();
     const { topic, group } = this;
     const urls = { broker: broker as string, store: store as string | undefined, plugin };
     const plan = { ...urls, busName, topic, group, table: this.#book?.table.name, script, args: args[0] };
-    const worker = new WorkerProcess(this, plan, this.#footprint);
-    this.#workers.push(worker);
+    const worker = await loading.run(async () => {
+      this.#ending.signal.throwIfAborted();
+      const started = new WorkerProcess(this, plan, this.#footprint);
+      this.#workers.push(started);
+      await started.says('loaded');
+      return started;
+    });
     await this.until('a child process to start', () => worker.said('ready') || worker.said('dying'));
     return worker;
   }

@@ -18,7 +18,17 @@ export interface WorkerPlan {
 export const EVENT_MARK = '@conformance ';
 
 export interface WorkerEvent {
-  kind: 'ready' | 'began' | 'ended' | 'accepted' | 'failed' | 'dying' | 'freezing' | 'closed' | 'provisioned';
+  kind:
+    | 'loaded'
+    | 'ready'
+    | 'began'
+    | 'ended'
+    | 'accepted'
+    | 'failed'
+    | 'dying'
+    | 'freezing'
+    | 'closed'
+    | 'provisioned';
   id?: string;
   /** Microseconds on the machine's monotonic clock, which its processes share. */
   at: number;
