@@ -14,7 +14,7 @@ export interface FaultProxy {
    * Lets the next request through, and cuts its connection when the server next sends on it. With `containing`, waits
    * for a request with that text in one TCP chunk, so that polls and heartbeats do not spring the trap.
    */
-  cutBeforeReply(containing?: string): void;
+  cutBeforeReply(containing?: string | RegExp): void;
   /** Whether `cutBeforeReply` still waits for its request. */
   trapIsSet(): boolean;
   /** Holds traffic back for this long in each direction, in order. */
@@ -28,7 +28,7 @@ interface Faults {
   blackhole: boolean;
   delayMs: number;
   /** The text that springs `cutBeforeReply`. */
-  trap?: string;
+  trap?: string | RegExp;
 }
 
 /** One client's connection, with its counterpart to the server. */
@@ -52,7 +52,9 @@ class Link {
     const server = connect({ host: HOST, port: targetPort, allowHalfOpen: true, noDelay: true });
     this.adopt(server);
     this.forward(client, server, (request) => {
-      if (faults.trap === undefined || !request.includes(faults.trap)) return;
+      const { trap } = faults;
+      if (trap === undefined) return;
+      if (!(typeof trap === 'string' ? request.includes(trap) : trap.test(request.toString()))) return;
       faults.trap = undefined;
       this.replyCuts = true;
     });

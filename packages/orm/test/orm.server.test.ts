@@ -298,7 +298,8 @@ describe.each(DATABASES)('on %s', (database) => {
       await expect(before).rejects.toMatchObject({ code: 'STORE_UNAVAILABLE' });
       const during = bus.transaction(async ({ db }) => {
         await write(db, unknown);
-        proxy.cutBeforeReply();
+        // A pool that replaces its lost connections must not spring it.
+        proxy.cutBeforeReply(/\bcommit\b/i);
       });
       await expect(during).rejects.toMatchObject({ code: 'COMMIT_UNKNOWN' });
       expect(await has(lost, unknown)).toEqual([false, true]);
