@@ -93,7 +93,9 @@ export class GroupReader {
     this.#mustJoin = false;
     this.#partitions = this.#cluster.leaders(this.#options.topic).length;
     const owned = [...holdings.cursors.keys()];
-    const { partitions, surplus } = await this.#membership.join(this.#partitions, owned, this.#admitted);
+    const joining = this.#membership.join(this.#partitions, owned, this.#admitted);
+    await this.#keepUp(Promise.allSettled([joining]));
+    const { partitions, surplus } = await joining;
     holdings.drop(({ partition }) => !partitions.includes(partition));
     const gained = partitions.filter((partition) => !holdings.cursors.has(partition));
     const offsets = gained.length > 0 ? await this.#membership.committed(gained) : [];
@@ -106,7 +108,39 @@ export class GroupReader {
     this.#admitted();
   }
 
+  /** Kafka holds a join until each dead member's session has ended. What this member owns must not wait for that. */
+  async #keepUp(joined: Promise<unknown>): Promise<void> {
+    let held = true;
+    void joined.then(() => {
+      held = false;
+      this.#alarm.ring();
+    });
+    while (held && this.#holdings.cursors.size > 0) {
+      await this.#alarm.sleep(this.#beatAt - performance.now());
+      if (!held) return;
+      try {
+        if (this.#beatIsDue()) await this.#membership.heartbeat();
+        await this.#save();
+      } catch {
+        // Kafka refuses commits late in a rebalance. The join's answer tells of anything worse.
+        await settledWithin(joined, this.#options.heartbeatMs);
+      }
+    }
+  }
+
   async #tend(): Promise<void> {
+    await this.#save();
+    if (this.#beatIsDue()) {
+      const wasBusy = this.#busy;
+      this.#busy = false;
+      if (await this.#membership.heartbeat()) this.#mustJoin = true;
+      if (!this.#mustJoin && !wasBusy && !this.#busy && this.#holdings.empty) return this.#idle();
+    }
+    if (!this.#mustJoin) await this.#alarm.sleep(this.#beatAt - performance.now());
+  }
+
+  /** Commits the acks and the next reserve, and gives up the partitions that have drained. */
+  async #save(): Promise<void> {
     const holdings = this.#holdings;
     holdings.deliver();
     const due = [...holdings.cursors.values()].filter(({ ended, unsaved, urgent }) => ended || unsaved || urgent);
@@ -119,14 +153,13 @@ export class GroupReader {
       this.#mustJoin = true;
     }
     if (due.length > 0) holdings.deliver();
-    if (performance.now() >= this.#beatAt) {
-      this.#beatAt = performance.now() + this.#options.heartbeatMs;
-      const wasBusy = this.#busy;
-      this.#busy = false;
-      if (await this.#membership.heartbeat()) this.#mustJoin = true;
-      if (!this.#mustJoin && !wasBusy && !this.#busy && holdings.empty) return this.#idle();
-    }
-    if (!this.#mustJoin) await this.#alarm.sleep(this.#beatAt - performance.now());
+  }
+
+  /** If so, the next one is counted from now. */
+  #beatIsDue(): boolean {
+    if (performance.now() < this.#beatAt) return false;
+    this.#beatAt = performance.now() + this.#options.heartbeatMs;
+    return true;
   }
 
   /** Until there is something to do. */

@@ -27,7 +27,7 @@ function assignments(members: Responses['JoinGroup']['members']): { memberId: st
   });
 }
 
-/** One member's talk with its group's coordinator. Calls must not overlap. */
+/** One member's talk with its group's coordinator. Only commits and heartbeats may overlap a join, and nothing else may overlap. */
 export class Membership {
   readonly #cluster: Cluster;
   readonly #groupId: string;
@@ -35,10 +35,14 @@ export class Membership {
   readonly #stranded: StrandedIds;
   #coordinator: Address | undefined;
   #call: Call<unknown> | undefined;
+  /** A join or sync that the coordinator may hold. */
+  #held: Call<unknown> | undefined;
   #memberId: string;
   #generation = -1;
   #confirmedAt = performance.now();
-  #inRebalance = false;
+  /** The coordinator has not been waiting for this member's join or sync since before this. */
+  #stableAt = this.#confirmedAt;
+  #joining = false;
   #interrupted = false;
   #closed = false;
 
@@ -79,6 +83,8 @@ export class Membership {
     const metadata = MemberMetadata.encode({ version: 0, topics: [this.#topic], userData });
     const groupProtocols = [{ name: PROTOCOL, metadata }];
     const request = { sessionTimeout, rebalanceTimeout, protocolType: 'consumer', groupProtocols };
+    const joinedAt = performance.now();
+    this.#joining = true;
     const joined = await this.#rebalance('JoinGroup', request).catch((error) => {
       if (!isKafkaError(error, ERROR.memberIdRequired)) throw error;
       this.#memberId = error.memberId;
@@ -87,12 +93,14 @@ export class Membership {
     });
     this.#memberId = joined.memberId;
     this.#generation = joined.generationId;
+    this.#stableAt = joinedAt;
     const sentAt = performance.now();
     const { memberAssignment } = await this.#rebalance('SyncGroup', {
       generationId: joined.generationId,
       groupAssignment: assignments(joined.members),
     });
-    this.#confirmedAt = sentAt;
+    this.#joining = false;
+    this.#confirm(sentAt, false);
     return JSON.parse(String(MemberAssignment.decode(memberAssignment)?.userData));
   }
 
@@ -103,15 +111,13 @@ export class Membership {
       () => false,
       (error) => isKafkaError(error, ERROR.rebalancing) || Promise.reject(error),
     );
-    this.#confirmedAt = sentAt;
+    this.#confirm(sentAt, rebalancing || this.#joining);
     return rebalancing;
   }
 
   /** Right after a heartbeat, leaves the next ones to the connection until `dropped`. Gives a function that ends it. */
   idle(dropped: () => void): () => void {
-    const confirmed = (sentAt: number): void => {
-      this.#confirmedAt = sentAt;
-    };
+    const confirmed = (sentAt: number): void => this.#confirm(sentAt, false);
     return this.#cluster.heartbeats(this.#coordinator as Address).add({ identity: this.#identity, confirmed, dropped });
   }
 
@@ -124,7 +130,7 @@ export class Membership {
   /** Ends the wait for a rebalance, and starts no other. */
   interrupt(): void {
     this.#interrupted = true;
-    if (this.#inRebalance) this.#call?.cancel();
+    this.#held?.cancel();
   }
 
   /** Also commits these, if it can. A bus that closes may have a thousand members, and two seconds for them all. */
@@ -147,6 +153,7 @@ export class Membership {
   close(): void {
     this.#closed = true;
     this.#call?.cancel();
+    this.#held?.cancel();
     const others = this.#stranded.get(this.#groupId) ?? [];
     if (this.#memberId) this.#stranded.set(this.#groupId, [...others, this.#memberId]);
     this.#memberId = '';
@@ -156,17 +163,18 @@ export class Membership {
     return { groupId: this.#groupId, memberId: this.#memberId, groupGenerationId: this.#generation };
   }
 
-  async #rebalance<Api extends 'JoinGroup' | 'SyncGroup'>(api: Api, params: object): Promise<Responses[Api]> {
+  /** Heartbeats do not keep a member whose join or sync has not arrived within `rebalanceTimeout`. */
+  #confirm(sentAt: number, rebalancing: boolean): void {
+    const { sessionTimeout, rebalanceTimeout } = this.#cluster.settings.consumer;
+    if (!rebalancing) this.#stableAt = Math.max(this.#stableAt, sentAt);
+    const latest = this.#stableAt + Math.max(0, rebalanceTimeout - sessionTimeout);
+    this.#confirmedAt = Math.max(this.#confirmedAt, Math.min(sentAt, latest));
+  }
+
+  #rebalance<Api extends 'JoinGroup' | 'SyncGroup'>(api: Api, params: object): Promise<Responses[Api]> {
     // A join with no id is answered at once, with the id that leaving needs.
-    this.#inRebalance = this.#memberId !== '';
-    try {
-      return await this.#ask(api, params, {
-        holdMs: this.#cluster.settings.consumer.rebalanceTimeout,
-        atOnce: this.#inRebalance,
-      });
-    } finally {
-      this.#inRebalance = false;
-    }
+    const atOnce = this.#memberId !== '';
+    return this.#ask(api, params, { holdMs: this.#cluster.settings.consumer.rebalanceTimeout, atOnce });
   }
 
   #ask<Api extends keyof Responses>(
@@ -180,7 +188,8 @@ export class Membership {
       const call = this.#cluster
         .pool('group', this.#coordinator)
         .call(atOnce, (channel) => channel.request(api, { ...this.#identity, ...params }, holdMs));
-      this.#call = call;
+      if (holdMs && atOnce) this.#held = call;
+      else this.#call = call;
       try {
         const answer = await call.answer;
         if (answer === undefined) throw new Error('the consumer was closed');

@@ -232,6 +232,58 @@ test('joins that Kafka holds keep no other group from its heartbeats and commits
   expect(await states()).toEqual(groups.map(() => 'PreparingRebalance'));
 });
 
+test('a member goes on with its partitions while Kafka holds its join, past its reserve and its session', async () => {
+  const topic = { name: 'slow-rebalance' };
+  const admin = new kafkajs.Kafka({ brokers: [new URL(server.url).host], logLevel: 0 }).admin();
+  onTestFinished(() => admin.disconnect());
+  const state = async () => (await admin.describeGroups(['slow-rebalance:g'])).groups[0].state;
+  const connection = await connect({ url: server.url, partitions: 1, consumer: { sessionTimeout: 3000 } });
+  const got = [];
+  const deliver = (delivery) => {
+    got.push(delivery);
+    delivery.ack();
+  };
+  const send = (count: number) => connection.send(Array.from({ length: count }, () => message(topic, 'a')));
+  await consume(connection, topic, { deliver });
+  await send(1);
+  await eventually(() => got.length).toBe(1);
+  // Like a dead member, it does not join again.
+  const deaf = await connect({ url: server.url, consumer: { sessionTimeout: 600_000, heartbeatInterval: 200_000 } });
+  await consume(deaf, topic);
+  await eventually(state).toBe('Stable');
+  const late = await consume(connection, topic);
+  await eventually(state).toBe('PreparingRebalance');
+
+  // The join is held for longer than the session.
+  await sleep(4000);
+  await send(1000);
+  await eventually(() => got.length).toBe(1001);
+  expect([got[0].revoked, late.got, await state()]).toEqual([false, [], 'PreparingRebalance']);
+});
+
+test('a member whose join is lost, while its heartbeats get through, gives up its partition in time', async () => {
+  const [topic, JOIN_GROUP] = [{ name: 'lost-join' }, 11];
+  const consumer = { sessionTimeout: 3000, rebalanceTimeout: 5000 };
+  let losing = false;
+  const socketFactory = ({ host, port, onConnect }) => {
+    const socket = dial(port, host, onConnect);
+    const write = socket.write.bind(socket);
+    socket.write = (frame: Buffer, ...rest) => (losing && frame.readInt16BE(4) === JOIN_GROUP) || write(frame, ...rest);
+    return socket;
+  };
+  const connection = await connect({ url: server.url, partitions: 1, consumer, client: { socketFactory } });
+  const owner = await consume(connection, topic);
+  await connection.send([message(topic, 'a')]);
+  await eventually(() => texts(owner.got)).toEqual(['a']);
+
+  losing = true;
+  const revoked = [];
+  await consume(await connect({ url: server.url, consumer }), topic, {
+    deliver: () => revoked.push(owner.got[0].revoked),
+  });
+  await eventually(() => revoked).toEqual([true]);
+});
+
 test('a deleted topic and a full window stall no subscription that shares their long poll', async () => {
   const connection = await connect({ url: server.url, partitions: 1 });
   // More topics than a broker has long polls.

@@ -1,5 +1,6 @@
 // What the other commitbus packages share. Any release may change it.
 export * from './errors/describeError';
+export type { GroupRef } from './groups/GroupRef';
 export { decodeBody, encodeBody } from './message/body';
 export { derivedName } from './message/derivedName';
 export { stableHash } from './message/Envelope';

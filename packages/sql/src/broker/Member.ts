@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { CommitbusError, type ConsumeRequest } from '@commitbus/core';
-import { Partition, systemClock, Window } from '@commitbus/core/internal';
+import { type GroupRef, Partition, systemClock, Window } from '@commitbus/core/internal';
 import { optionalText } from '../rows';
-import type { GroupKey } from './groups';
 import type { Presence } from './Presence';
 import { ALL_SLOTS, floorOf, holding, type Place, type Seat } from './Progress';
 import { type Claim, Round } from './Round';
@@ -24,7 +23,7 @@ export interface MemberEvents {
 
 /** One member of a group, and the deliveries that it holds. */
 export class Member {
-  readonly key: GroupKey;
+  readonly key: GroupRef;
   readonly request: ConsumeRequest;
   readonly #id = randomUUID();
   readonly #site: Site;

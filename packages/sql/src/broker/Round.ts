@@ -1,8 +1,9 @@
+import type { GroupRef } from '@commitbus/core/internal';
 import type { Database } from '../engine/Database';
 import type { Session } from '../engine/Session';
 import { type Row, seqsOf } from '../rows';
 import { raw, type Sql, sql } from '../sql';
-import { fromProgress, type GroupKey, isGroup, lockGroup, saveProgress } from './groups';
+import { fromProgress, isGroup, lockGroup, saveProgress } from './groups';
 import { headOf } from './log';
 import { floorOf, heldBy, laggards, type Place, type Progress, type Seat, SLOT_COUNT } from './Progress';
 
@@ -35,10 +36,10 @@ export class Round {
   acked: number;
   readonly #database: Database;
   readonly #session: Session;
-  readonly #key: GroupKey;
+  readonly #key: GroupRef;
   readonly #before: string;
 
-  private constructor(database: Database, session: Session, key: GroupKey, row: Row) {
+  private constructor(database: Database, session: Session, key: GroupRef, row: Row) {
     this.#database = database;
     this.#session = session;
     this.#key = key;
@@ -50,7 +51,7 @@ export class Round {
   }
 
   /** Gives nothing if the group does not exist. */
-  static async begin(database: Database, session: Session, key: GroupKey): Promise<Round | undefined> {
+  static async begin(database: Database, session: Session, key: GroupRef): Promise<Round | undefined> {
     const { relaxedCommit } = database.dialect;
     const [group, progress] = await session.all([
       lockGroup(database, key),

@@ -1,5 +1,6 @@
 // The groups of a topic. Whoever changes a group's progress holds the lock of its row.
 import type { GroupFacts } from '@commitbus/core';
+import type { GroupRef } from '@commitbus/core/internal';
 import type { Database } from '../engine/Database';
 import type { Session } from '../engine/Session';
 import type { Row } from '../rows';
@@ -11,25 +12,20 @@ import { transact } from './Site';
 /** A session that has not beaten for this long is dead, though nobody may be there to evict it. */
 const LIVELY_MS = 10_000;
 
-export interface GroupKey {
-  topic: string;
-  group: string;
-}
-
-export function isGroup({ topic, group }: GroupKey): Sql {
+export function isGroup({ topic, group }: GroupRef): Sql {
   return sql`topic = ${topic} and grp = ${group}`;
 }
 
 /** The end of a query for columns of the group's current progress. */
-export function fromProgress(key: GroupKey): Sql {
+export function fromProgress(key: GroupRef): Sql {
   return sql`from commitbus_log_progress where ${isGroup(key)} order by version desc limit 1`;
 }
 
-export function lockGroup({ dialect }: Database, key: GroupKey): Sql {
+export function lockGroup({ dialect }: Database, key: GroupRef): Sql {
   return sql`select acked from commitbus_log_groups where ${isGroup(key)} ${raw(dialect.forUpdate)}`;
 }
 
-export function saveProgress({ topic, group }: GroupKey, version: number, state: string): Sql {
+export function saveProgress({ topic, group }: GroupRef, version: number, state: string): Sql {
   return sql`insert into commitbus_log_progress (topic, grp, version, state) values (${topic}, ${group}, ${version}, ${state})`;
 }
 
@@ -81,7 +77,7 @@ export function deleteGroups(database: Database, topic: string, groups: string[]
   });
 }
 
-export async function inspectGroup(database: Database, key: GroupKey): Promise<GroupFacts> {
+export async function inspectGroup(database: Database, key: GroupRef): Promise<GroupFacts> {
   const { dialect, now } = database;
   const [row] = (await database.query(sql`select state, ${headOf(key.topic)} as head ${fromProgress(key)}`)).rows;
   if (!row) return { waiting: 0, members: 0 };
