@@ -3,7 +3,7 @@ import { Alarm } from './Alarm';
 import type { Cluster } from './Cluster';
 import { GroupReader } from './GroupReader';
 import type { Reading } from './Holdings';
-import type { StrandedIds } from './Membership';
+import type { StrandedMembers } from './Membership';
 import { delayTopicName, forwardersId } from './names';
 import type { Parcel, Sender } from './Sender';
 import { DUE_HEADER, READY_HEADER } from './wire';
@@ -25,7 +25,7 @@ export class Forwarder {
   #ready: Reading[] = [];
   #stopped = false;
 
-  constructor(cluster: Cluster, sender: Sender, stranded: StrandedIds, topic: string) {
+  constructor(cluster: Cluster, sender: Sender, stranded: StrandedMembers, topic: string) {
     this.#cluster = cluster;
     this.#sender = sender;
     this.#topic = topic;
@@ -39,7 +39,7 @@ export class Forwarder {
   }
 
   /** A failure here must not stop the topic's subscriptions, so it is only reported. */
-  async #run(stranded: StrandedIds): Promise<void> {
+  async #run(stranded: StrandedMembers): Promise<void> {
     const cluster = this.#cluster;
     const topic = delayTopicName(this.#topic);
     while (!this.#stopped) {

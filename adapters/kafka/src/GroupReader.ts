@@ -4,7 +4,7 @@ import { Alarm } from './Alarm';
 import type { Cluster } from './Cluster';
 import { brokerError, isKafkaError } from './errors';
 import { Holdings, type Recipient } from './Holdings';
-import { Membership, type StrandedIds } from './Membership';
+import { Membership, type StrandedMembers } from './Membership';
 import { ERROR } from './protocol';
 
 const CLOSE_MS = 1500;
@@ -38,7 +38,7 @@ export class GroupReader {
   #busy = false;
   #admitted = (): void => {};
 
-  constructor(cluster: Cluster, stranded: StrandedIds, options: ReaderOptions) {
+  constructor(cluster: Cluster, stranded: StrandedMembers, options: ReaderOptions) {
     this.#cluster = cluster;
     this.#options = options;
     this.#membership = new Membership(cluster, options.groupId, options.topic, stranded);
@@ -77,15 +77,22 @@ export class GroupReader {
   }
 
   async #run(): Promise<void> {
-    while (!this.#closing && !this.#error) {
-      try {
-        await (this.#mustJoin ? this.#join() : this.#tend());
-      } catch (error) {
-        if (isKafkaError(error, ERROR.unknownMember, ERROR.illegalGeneration)) this.#forfeit();
-        else if (isKafkaError(error, ERROR.rebalancing)) this.#mustJoin = true;
-        else throw error;
-      }
-    }
+    const recover = (error: unknown): void => {
+      if (isKafkaError(error, ERROR.unknownMember, ERROR.illegalGeneration)) this.#forfeit();
+      else if (isKafkaError(error, ERROR.rebalancing)) this.#mustJoin = true;
+      else throw error;
+    };
+    await this.#resume().catch(recover);
+    while (!this.#closing && !this.#error) await (this.#mustJoin ? this.#join() : this.#tend()).catch(recover);
+  }
+
+  /** After a reconnect, work goes on before the join has ended. */
+  async #resume(): Promise<void> {
+    const count = this.#cluster.leaders(this.#options.topic).length;
+    const partitions = (await this.#membership.resume()).filter((partition) => partition < count);
+    if (partitions.length === 0) return;
+    const offsets = await this.#membership.committed(partitions);
+    if (!this.#closing && !this.#error) this.#holdings.add(offsets);
   }
 
   async #join(): Promise<void> {
@@ -97,7 +104,8 @@ export class GroupReader {
     await this.#keepUp(Promise.allSettled([joining]));
     const { partitions, surplus } = await joining;
     holdings.drop(({ partition }) => !partitions.includes(partition));
-    const gained = partitions.filter((partition) => !holdings.cursors.has(partition));
+    // One that was surrendered during the join must not be taken up again: only a join without it passes it on.
+    const gained = partitions.filter((partition) => !holdings.cursors.has(partition) && !surplus.includes(partition));
     const offsets = gained.length > 0 ? await this.#membership.committed(gained) : [];
     if (gained.some((partition) => partition >= this.#partitions)) await this.#cluster.refresh([this.#options.topic]);
     if (this.#closing || this.#error) return;

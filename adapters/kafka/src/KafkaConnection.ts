@@ -16,7 +16,7 @@ import type { Cluster } from './Cluster';
 import { Forwarder } from './Forwarder';
 import { GroupReader } from './GroupReader';
 import type { Reading } from './Holdings';
-import type { StrandedIds } from './Membership';
+import type { StrandedMembers } from './Membership';
 import { delayTopicName, forwardersId, groupId, topicName } from './names';
 import { Sender } from './Sender';
 import { TopicReader } from './TopicReader';
@@ -42,7 +42,7 @@ function toDelivery({ record, partition, redelivered, revoked, finish }: Reading
 export class KafkaConnection implements BrokerConnection {
   readonly clusterId: string | undefined;
   readonly #cluster: Cluster;
-  readonly #stranded: StrandedIds;
+  readonly #stranded: StrandedMembers;
   readonly #admin: Admin;
   readonly #sender: Sender;
   /** With the topic of each. */
@@ -51,7 +51,7 @@ export class KafkaConnection implements BrokerConnection {
   readonly #leaving = new Pending();
   #closed = false;
 
-  constructor(cluster: Cluster, stranded: StrandedIds) {
+  constructor(cluster: Cluster, stranded: StrandedMembers) {
     this.clusterId = cluster.id;
     this.#cluster = cluster;
     this.#stranded = stranded;

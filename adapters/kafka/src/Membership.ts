@@ -10,8 +10,14 @@ import type { Address } from './resolveSettings';
 /** Names the assignor and the format of its user data. */
 const PROTOCOL = 'commitbus-1';
 
-/** By group, the ids of members that could not leave. Joining as one spares the group the wait for its session's end. */
-export type StrandedIds = Map<string, string[]>;
+/** What a member owns for as long as the group stays in this generation. */
+interface Claim {
+  generation: number;
+  partitions: number[];
+}
+
+/** By group, the members that could not leave. Carrying on as one spares the group the wait for its session's end. */
+export type StrandedMembers = Map<string, { memberId: string; claim: Claim | undefined; stableAt: number }[]>;
 
 function assignments(members: Responses['JoinGroup']['members']): { memberId: string; memberAssignment: Buffer }[] {
   const bids = new Map<string, Bid>(
@@ -32,26 +38,30 @@ export class Membership {
   readonly #cluster: Cluster;
   readonly #groupId: string;
   readonly #topic: string;
-  readonly #stranded: StrandedIds;
+  readonly #stranded: StrandedMembers;
   #coordinator: Address | undefined;
   #call: Call<unknown> | undefined;
   /** A join or sync that the coordinator may hold. */
   #held: Call<unknown> | undefined;
   #memberId: string;
   #generation = -1;
-  #confirmedAt = performance.now();
+  #claim: Claim | undefined;
+  #confirmedAt = Number.NEGATIVE_INFINITY;
   /** The coordinator has not been waiting for this member's join or sync since before this. */
-  #stableAt = this.#confirmedAt;
+  #stableAt: number;
   #joining = false;
   #interrupted = false;
   #closed = false;
 
-  constructor(cluster: Cluster, groupId: string, topic: string, stranded: StrandedIds) {
+  constructor(cluster: Cluster, groupId: string, topic: string, stranded: StrandedMembers) {
     this.#cluster = cluster;
     this.#groupId = groupId;
     this.#topic = topic;
     this.#stranded = stranded;
-    this.#memberId = stranded.get(groupId)?.pop() ?? '';
+    const former = stranded.get(groupId)?.pop();
+    this.#memberId = former?.memberId ?? '';
+    this.#claim = former?.claim;
+    this.#stableAt = former?.stableAt ?? Number.NEGATIVE_INFINITY;
   }
 
   /** The coordinator may have given this member's partitions to others. */
@@ -75,6 +85,14 @@ export class Membership {
     });
   }
 
+  /** The partitions of the stranded member that this one carries on from. Rejects if the group has moved on since. */
+  async resume(): Promise<number[]> {
+    if (!this.#claim) return [];
+    this.#generation = this.#claim.generation;
+    await this.heartbeat();
+    return this.#claim.partitions;
+  }
+
   /** Calls `admitted` if Kafka shows, before the rebalance, that it has nothing against this member. */
   async join(partitions: number, owned: number[], admitted: () => void): Promise<Share> {
     const { sessionTimeout, rebalanceTimeout } = this.#cluster.settings.consumer;
@@ -85,6 +103,8 @@ export class Membership {
     const request = { sessionTimeout, rebalanceTimeout, protocolType: 'consumer', groupProtocols };
     const joinedAt = performance.now();
     this.#joining = true;
+    // The next generation may begin unseen, and give away what this join does not name.
+    if (this.#claim) this.#claim.partitions = owned;
     const joined = await this.#rebalance('JoinGroup', request).catch((error) => {
       if (!isKafkaError(error, ERROR.memberIdRequired)) throw error;
       this.#memberId = error.memberId;
@@ -101,7 +121,9 @@ export class Membership {
     });
     this.#joining = false;
     this.#confirm(sentAt, false);
-    return JSON.parse(String(MemberAssignment.decode(memberAssignment)?.userData));
+    const share: Share = JSON.parse(String(MemberAssignment.decode(memberAssignment)?.userData));
+    this.#claim = { generation: joined.generationId, partitions: share.partitions };
+    return share;
   }
 
   /** Gives whether the member must join again. */
@@ -155,7 +177,8 @@ export class Membership {
     this.#call?.cancel();
     this.#held?.cancel();
     const others = this.#stranded.get(this.#groupId) ?? [];
-    if (this.#memberId) this.#stranded.set(this.#groupId, [...others, this.#memberId]);
+    const member = { memberId: this.#memberId, claim: this.#claim, stableAt: this.#stableAt };
+    if (member.memberId) this.#stranded.set(this.#groupId, [...others, member]);
     this.#memberId = '';
   }
 
@@ -195,7 +218,7 @@ export class Membership {
         if (answer === undefined) throw new Error('the consumer was closed');
         return answer;
       } catch (error) {
-        if (isKafkaError(error, ERROR.unknownMember)) this.#memberId = '';
+        if (isKafkaError(error, ERROR.unknownMember)) [this.#memberId, this.#claim] = ['', undefined];
         if (isCoordinatorAway(error)) this.#coordinator = undefined;
         throw error;
       }

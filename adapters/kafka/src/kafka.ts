@@ -4,13 +4,13 @@ import { Cluster } from './Cluster';
 import { MAX_DELAY_MS } from './delayLadder';
 import { KafkaConnection } from './KafkaConnection';
 import type { KafkaOptions } from './KafkaOptions';
-import type { StrandedIds } from './Membership';
+import type { StrandedMembers } from './Membership';
 import { resolveSettings } from './resolveSettings';
 import { carriesHeader } from './wire';
 
 export function kafka(urlOrOptions: string | KafkaOptions): Broker {
   const settings = resolveSettings(urlOrOptions);
-  const stranded: StrandedIds = new Map();
+  const stranded: StrandedMembers = new Map();
   return {
     name: 'kafka',
     location: serverLocation('kafka', settings.hosts),

@@ -15,6 +15,7 @@ import { scratchFolder } from '../../../test/support/scratchFolder';
 import { extractRelease } from '../../../test/upgrade/release';
 
 const PASSWORD = 's3cret@:/?#%41';
+const [JOIN_GROUP, LEAVE_GROUP] = [11, 13];
 const folder = scratchFolder();
 const group = { name: 'g', ordered: false };
 let server: Service;
@@ -42,6 +43,31 @@ async function consume(connection, topic, more = {}) {
   const sinks = { deliver: (delivery) => got.push(delivery), lost: (error) => lost.push(error) };
   const { close } = await connection.consume({ topic, group, window: 32, startAt: 'earliest', ...sinks, ...more });
   return { got, lost, close };
+}
+
+/** Requests of the kinds in `lost` never reach the broker. */
+function lossyNetwork() {
+  const lost = new Set<number>();
+  const socketFactory = ({ host, port, onConnect }) => {
+    const socket = dial(port, host, onConnect);
+    const write = socket.write.bind(socket);
+    socket.write = (frame: Buffer, ...rest) => lost.has(frame.readInt16BE(4)) || write(frame, ...rest);
+    return socket;
+  };
+  return { socketFactory, lost };
+}
+
+/** Like a dead member, it never joins again, and so holds up each later rebalance. */
+async function joinDeafly(topic) {
+  const deaf = await connect({ url: server.url, consumer: { sessionTimeout: 600_000, heartbeatInterval: 200_000 } });
+  const member = await consume(deaf, topic);
+  await eventually(() => stateOf(topic)).toBe('Stable');
+  return member;
+}
+
+async function stateOf(topic) {
+  const admin = new kafkajs.Kafka({ brokers: [new URL(server.url).host], logLevel: 0 }).admin();
+  return (await admin.describeGroups([`${topic.name}:g`]).finally(() => admin.disconnect())).groups[0].state;
 }
 
 beforeAll(async () => {
@@ -234,9 +260,6 @@ test('joins that Kafka holds keep no other group from its heartbeats and commits
 
 test('a member goes on with its partitions while Kafka holds its join, past its reserve and its session', async () => {
   const topic = { name: 'slow-rebalance' };
-  const admin = new kafkajs.Kafka({ brokers: [new URL(server.url).host], logLevel: 0 }).admin();
-  onTestFinished(() => admin.disconnect());
-  const state = async () => (await admin.describeGroups(['slow-rebalance:g'])).groups[0].state;
   const connection = await connect({ url: server.url, partitions: 1, consumer: { sessionTimeout: 3000 } });
   const got = [];
   const deliver = (delivery) => {
@@ -247,41 +270,110 @@ test('a member goes on with its partitions while Kafka holds its join, past its 
   await consume(connection, topic, { deliver });
   await send(1);
   await eventually(() => got.length).toBe(1);
-  // Like a dead member, it does not join again.
-  const deaf = await connect({ url: server.url, consumer: { sessionTimeout: 600_000, heartbeatInterval: 200_000 } });
-  await consume(deaf, topic);
-  await eventually(state).toBe('Stable');
+  await joinDeafly(topic);
   const late = await consume(connection, topic);
-  await eventually(state).toBe('PreparingRebalance');
+  await eventually(() => stateOf(topic)).toBe('PreparingRebalance');
 
   // The join is held for longer than the session.
   await sleep(4000);
   await send(1000);
   await eventually(() => got.length).toBe(1001);
-  expect([got[0].revoked, late.got, await state()]).toEqual([false, [], 'PreparingRebalance']);
+  expect([got[0].revoked, late.got, await stateOf(topic)]).toEqual([false, [], 'PreparingRebalance']);
 });
 
 test('a member whose join is lost, while its heartbeats get through, gives up its partition in time', async () => {
-  const [topic, JOIN_GROUP] = [{ name: 'lost-join' }, 11];
+  const topic = { name: 'lost-join' };
   const consumer = { sessionTimeout: 3000, rebalanceTimeout: 5000 };
-  let losing = false;
-  const socketFactory = ({ host, port, onConnect }) => {
-    const socket = dial(port, host, onConnect);
-    const write = socket.write.bind(socket);
-    socket.write = (frame: Buffer, ...rest) => (losing && frame.readInt16BE(4) === JOIN_GROUP) || write(frame, ...rest);
-    return socket;
-  };
+  const { socketFactory, lost } = lossyNetwork();
   const connection = await connect({ url: server.url, partitions: 1, consumer, client: { socketFactory } });
   const owner = await consume(connection, topic);
   await connection.send([message(topic, 'a')]);
   await eventually(() => texts(owner.got)).toEqual(['a']);
 
-  losing = true;
+  lost.add(JOIN_GROUP);
   const revoked = [];
   await consume(await connect({ url: server.url, consumer }), topic, {
     deliver: () => revoked.push(owner.got[0].revoked),
   });
   await eventually(() => revoked).toEqual([true]);
+});
+
+test('a partition that drains while a join is held goes to its next owner', async () => {
+  const topic = { name: 'drained-in-join' };
+  const connection = await connect({ url: server.url, partitions: 2 });
+  // With no key, they go to the partitions in turn.
+  const sendToEach = async (body: string) => {
+    for (const _ of [0, 1]) await connection.send([message(topic, body)]);
+  };
+  const owner = await consume(connection, topic);
+  await sendToEach('a');
+  await eventually(() => texts(owner.got)).toEqual(['a', 'a']);
+  const heir = await consume(connection, topic);
+  const deaf = await joinDeafly(topic);
+  const late = await consume(connection, topic);
+  await eventually(() => stateOf(topic)).toBe('PreparingRebalance');
+  // By now the owner has heard of the rebalance.
+  await sleep(1000);
+  for (const delivery of owner.got) delivery.ack();
+  await eventually(async () => (await connection.inspect(topic, group)).waiting).toBe(0);
+
+  await deaf.close();
+  await sendToEach('b');
+  await eventually(() => [texts(owner.got), texts([...heir.got, ...late.got])]).toEqual([['a', 'a', 'b'], ['b']]);
+});
+
+test('a member that could not leave takes up its partitions again, with no wait for a rebalance', async () => {
+  const topic = { name: 'resumed' };
+  const { socketFactory, lost } = lossyNetwork();
+  const adapter = kafka({ url: server.url, partitions: 1, client: { socketFactory } });
+  const open = () => adapter.connect({ provision: true, lost() {}, warn() {} });
+  const first = await open();
+  const before = await consume(first, topic);
+  await first.send([message(topic, 'a')]);
+  await eventually(() => texts(before.got)).toEqual(['a']);
+  const other = await joinDeafly(topic);
+  await first.send([message(topic, 'b')]);
+  await eventually(() => texts(before.got)).toEqual(['a', 'b']);
+  before.got[0].ack();
+  lost.add(LEAVE_GROUP);
+  await first.close();
+  lost.clear();
+
+  const second = await open();
+  onTestFinished(() => second.close());
+  const after = await consume(second, topic);
+  await eventually(() => texts(after.got)).toEqual(['b']);
+  expect([after.got[0].redelivered, other.got, await stateOf(topic)]).toEqual([true, [], 'PreparingRebalance']);
+});
+
+test('a member that was dropped meanwhile does not take up the partitions that another now owns', async () => {
+  const topic = { name: 'replaced' };
+  const { socketFactory, lost } = lossyNetwork();
+  const adapter = kafka({
+    url: server.url,
+    partitions: 1,
+    consumer: { sessionTimeout: 3000 },
+    client: { socketFactory },
+  });
+  const open = () => adapter.connect({ provision: true, lost() {}, warn() {} });
+  const first = await open();
+  const before = await consume(first, topic);
+  await first.send([message(topic, 'a')]);
+  await eventually(() => texts(before.got)).toEqual(['a']);
+  lost.add(LEAVE_GROUP);
+  await first.close();
+  lost.clear();
+  const heir = await consume(await connect(), topic);
+  await eventually(() => texts(heir.got)).toEqual(['a']);
+
+  const second = await open();
+  onTestFinished(() => second.close());
+  const after = await consume(second, topic);
+  await eventually(async () => (await second.inspect(topic, group)).members).toBe(2);
+  await eventually(() => stateOf(topic)).toBe('Stable');
+  await second.send([message(topic, 'b')]);
+  await eventually(() => texts(heir.got)).toEqual(['a', 'b']);
+  expect([after.got, heir.got[0].revoked]).toEqual([[], false]);
 });
 
 test('a deleted topic and a full window stall no subscription that shares their long poll', async () => {
