@@ -67,9 +67,12 @@ export class KafkaConnection implements BrokerConnection {
   async send(messages: OutgoingMessage[]): Promise<SendResult[]> {
     // The clock is rounded down.
     const now = Date.now() + 1;
+    // A name may need a hash.
+    const topics = new Map(messages.map(({ topic }) => [topic.name, topic]));
+    const names = new Map([...topics].map(([name, topic]) => [name, topicName(topic)]));
     return this.#sender.send(
       messages.map((message) => ({
-        topic: topicName(message.topic),
+        topic: names.get(message.topic.name) as string,
         record: toRecord(message),
         dueAt: message.delayMs ? now + Math.ceil(message.delayMs) : undefined,
       })),

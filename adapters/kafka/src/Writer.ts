@@ -1,3 +1,6 @@
+/** A loop copies ASCII up to this long faster than a call into Node does. Most headers are such. */
+const SHORT_TEXT_BYTES = 40;
+
 /** Writes Kafka's types into one buffer, which the caller must make large enough. */
 export class Writer {
   readonly bytes: Buffer;
@@ -49,8 +52,11 @@ export class Writer {
 
   /** Likewise. */
   text(value: string): void {
-    this.varint(Buffer.byteLength(value));
-    this.at += this.bytes.write(value, this.at);
+    const length = Buffer.byteLength(value);
+    this.varint(length);
+    if (length > SHORT_TEXT_BYTES || length !== value.length) this.bytes.write(value, this.at);
+    else for (let index = 0; index < length; index++) this.bytes[this.at + index] = value.charCodeAt(index);
+    this.at += length;
   }
 
   /** Puts the length of what `write` writes before it. */
