@@ -3,7 +3,7 @@ import type { StoreConnection } from '../contracts/Store';
 import type { Clock } from '../runtime/Clock';
 import { Worker } from '../runtime/Worker';
 
-const POLL_MS = 300;
+const POLL_MS = 400;
 /** Work due later than this is found by a later poll, in time. */
 export const HORIZON_MS = 2 * POLL_MS;
 /** A worker that found nothing may have been a moment early, or met a locked row. */
