@@ -5,7 +5,7 @@ import { mysqlDialect } from './mysqlDialect';
 export { fitDialect } from './fitDialect';
 export { type MysqlStore, mysql, mysql as createStore, mysqlBroker, mysqlBroker as createBroker } from './mysql';
 export { mysqlDriver as driver, poolSource } from './mysqlDriver';
-export { mysqlDialect, mysqlDialect as dialect };
+export { mysqlDialect as dialect };
 
 /** The schema as a script, for use with `migrate: false`. */
 export function schemaSql(fromVersion?: number): string {

@@ -6,6 +6,5 @@ export { schemaSql } from './engine/openDatabase';
 export type * from './engine/Plan';
 export type * from './engine/SqlDriver';
 export type * from './outbox/OutboxDialect';
-export { SCHEMA_VERSION } from './schema/schema';
 export { compile, join, raw, type Sql, sql } from './sql';
 export { sqlStore } from './sqlStore';

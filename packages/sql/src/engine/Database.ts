@@ -17,7 +17,7 @@ const DEADLINE_MS = 10_000;
 const READ_ONLY_PAUSE_MS = 1000;
 
 /** How often the store's own work is run when the server picks it as the victim of a deadlock. */
-export const MAX_CONFLICTS = 5;
+const MAX_CONFLICTS = 5;
 
 /** Its text is read anew for each statement. */
 function shifted(now: string, shiftMs: () => number): Sql {
