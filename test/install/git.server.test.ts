@@ -1,8 +1,11 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { startService } from '../services';
+import { eventually } from '../support/buses';
 import { newProject, ROOT, run, runAsBothFormats } from './project';
 
 /** Spares the install two compilations of SQLite and a second build, by offering what this checkout has made. */
@@ -14,6 +17,17 @@ async function warmCaches(folder) {
   const name = `better-sqlite3-v${version}-node-v${process.versions.modules}-${process.platform}-${process.arch}.tar.gz`;
   await run(sqlite, ['tar', 'czf', join(prebuilds, name), 'build/Release/better_sqlite3.node']);
   return { npm_config_better_sqlite3_local_prebuilds: prebuilds, TURBO_CACHE_DIR: join(ROOT, '.turbo/cache') };
+}
+
+/** Runs the guide's program until it has printed this. Ctrl-C must then close it cleanly. */
+async function runShopUntil(folder, pattern, env = {}) {
+  const shop = spawn(process.execPath, ['shop.mjs'], { cwd: folder, env: { ...process.env, ...env } });
+  onTestFinished(() => void shop.kill());
+  let printed = '';
+  for (const stream of [shop.stdout, shop.stderr]) stream.on('data', (text) => (printed += text));
+  await eventually(() => printed).toMatch(pattern);
+  shop.kill('SIGINT');
+  expect(await once(shop, 'exit')).toEqual([0, null]);
 }
 
 test('the last commit installs from a git URL as the package commitbus', { timeout: 600_000 }, async () => {
@@ -37,16 +51,13 @@ test('the last commit installs from a git URL as the package commitbus', { timeo
   });
 
   const guide = readFileSync(join(ROOT, 'docs/getting-started.md'), 'utf8');
-  writeFileSync(
-    join(folder, 'shop.mjs'),
-    /^```js\n(.*?)^```/ms
-      .exec(guide)[1]
-      .replace(
-        /$/,
-        'while (await bus.records.count({ state: "done" }) < 1) await new Promise(setImmediate); await bus.close();',
-      ),
-  );
-  expect(await run(folder, [process.execPath, 'shop.mjs'])).toContain('reserved');
+  writeFileSync(join(folder, 'shop.mjs'), /^```js\n(.*?)^```/ms.exec(guide)[1]);
+  await runShopUntil(folder, /is a dead letter/, { BROKEN: '1' });
+  await run(folder, ['node_modules/.bin/commitbus', 'dead', 'replay', '--all', '--yes', '--store', 'sqlite:./shop.db']);
+  await runShopUntil(folder, /reserved.*reserved/s);
+
+  const uncaught = `console.log((await (await load('commitbus')).createBus({}).catch((error) => error)).constructor.name)`;
+  expect(await runAsBothFormats(folder, uncaught)).toEqual(['CommitbusError', 'CommitbusError']);
 
   const typed = `import { createBus } from 'commitbus'; import { postgres } from 'commitbus/postgres';
     createBus({ store: postgres('') }).then((bus) => bus.transaction(({ db }) => {

@@ -5,6 +5,7 @@ import {
   createBus,
   type Duration,
   hasCode,
+  type Logger,
   loadBroker,
   type MessageRecord,
   type RecordFilter,
@@ -31,6 +32,14 @@ import { VirtualClock } from './VirtualClock';
 
 const MEMORY = 'sqlite::memory:';
 const POLL_MS = 2;
+
+/** In a test of one service, the topics that it publishes have no group. */
+const LOGGER: Logger = {
+  ...STDERR,
+  warn: (fields, message) => {
+    if (!hasCode(Object(fields).err, 'NO_GROUP')) STDERR.warn(fields, message);
+  },
+};
 
 export interface TestBusOptions<Db, Handle> extends BusOptions {
   store?: Store<Db, Handle> | string;
@@ -78,7 +87,7 @@ export async function createTestBus(given: TestBusOptions<Untyped, Untyped> = {}
     broker: traffic.watch(await loadBroker(broker), deliverTwice ? 2 : 1),
     store: store.watch(await loadStore(source), () => clock.shiftMs),
     middleware: [...(options.middleware ?? []), journal.middleware],
-    logger: options.logger ?? (options.onError ? undefined : STDERR),
+    logger: options.logger ?? (options.onError ? undefined : LOGGER),
     onError(error) {
       if (!hasCode(error, 'NO_GROUP')) failure ??= error;
       return options.onError?.(error);

@@ -19,6 +19,17 @@ test('idle waits for a whole chain of handlers, and not for what is due later or
   expect(seen).toHaveLength(30);
 });
 
+test("by default it prints a handler's failure, and nothing about a topic that has no group", async () => {
+  const printed = vi.spyOn(console, 'error').mockImplementation(() => {});
+  onTestFinished(() => printed.mockRestore());
+  const bus = await open({ logger: undefined });
+  await bus.subscribe('in', { group: 'g' }, () => Promise.reject(new Error('broken')));
+  await bus.publish('unheard', 1);
+  await bus.publish('in', 1);
+  await bus.idle();
+  expect(printed.mock.calls).toEqual([[expect.stringContaining('broken')]]);
+});
+
 test('fastForward brings on delays, retries and checks', async () => {
   const bus = await open();
   const seen = await collect(bus, 'out');

@@ -26,7 +26,7 @@ export class Checkup {
 
   async diagnose(subject: Check['subject'], name: string, server: { diagnose?(): Promise<Finding[]> }): Promise<void> {
     this.add(subject, 'ok', `Connected to ${name}`);
-    if (!server.diagnose) this.add(subject, 'note', 'Its settings were not checked: its package has no checks');
+    if (!server.diagnose) this.add(subject, 'note', 'Its settings were not checked: its adapter cannot ask for them');
     const findings = await this.step(subject, async () => server.diagnose?.());
     for (const { severity, message } of findings ?? []) this.add(subject, severity, message);
   }

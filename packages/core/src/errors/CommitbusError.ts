@@ -80,7 +80,11 @@ export class CommitbusError extends Error {
   static override [Symbol.hasInstance](value: unknown): boolean {
     if (typeof value !== 'object' || value === null || !(BRAND in value)) return false;
     // biome-ignore lint/complexity/noThisInStatic: subclasses inherit this method and must match only their own instances
-    return this === CommitbusError || Object.prototype.isPrototypeOf.call(this.prototype, value);
+    const { prototype } = this;
+    // Naming the class here would make bundlers rename it, and Node prints that name.
+    return (
+      Object.getPrototypeOf(prototype) === Error.prototype || Object.prototype.isPrototypeOf.call(prototype, value)
+    );
   }
 }
 

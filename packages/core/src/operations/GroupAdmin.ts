@@ -116,11 +116,13 @@ export class GroupAdmin implements Groups {
 
   /** A mistyped name must not pass for a paused group. */
   async #find(topic: Parameters<Groups['pause']>[0], group: string, breakdown: RecordGroup[]): Promise<Listing> {
-    const key = keyOf({ topic: resolveTopic(topic).name, group: checkName('group', group) });
+    const ref = { topic: resolveTopic(topic).name, group: checkName('group', group) };
+    const key = keyOf(ref);
     const listings = await this.#listings(breakdown);
     const found = listings.get(key);
     if (found) return found;
-    throw invalidOption(`No topic and group are known as '${key}'. ${suggest(key, [...listings.keys()].slice(0, 50))}`);
+    const hint = suggest(key, [...listings.keys()].slice(0, 50));
+    throw invalidOption(`No group '${group}' has subscribed to topic '${ref.topic}' under this bus name. ${hint}`);
   }
 
   async #listings(breakdown: RecordGroup[]): Promise<Map<string, Listing>> {
