@@ -1,9 +1,9 @@
 import { mock } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { topic } from '@commitbus/core';
+import { interceptBroker, loadBroker, topic } from '@commitbus/core';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { z } from 'zod';
-import { collect, gate, openTestBus as open } from '../../../test/support/buses';
+import { collect, eventually, gate, openTestBus as open } from '../../../test/support/buses';
 
 test('idle waits for a whole chain of handlers, and not for what is due later or has no group', async () => {
   const bus = await open();
@@ -28,6 +28,33 @@ test("by default it prints a handler's failure, and nothing about a topic that h
   await bus.publish('in', 1);
   await bus.idle();
   expect(printed.mock.calls).toEqual([[expect.stringContaining('broken')]]);
+});
+
+test('messages that wait for over two minutes go back to the broker, and are still handled once and in order', async () => {
+  const delivered = [];
+  const broker = interceptBroker(await loadBroker('sqlite::memory:'), {
+    consume: (request) => ({
+      ...request,
+      deliver(delivery) {
+        delivered.push(String(Buffer.from(delivery.body)));
+        request.deliver(delivery);
+      },
+    }),
+  });
+  const bus = await open({ broker });
+  const seen = [];
+  const options = { group: 'g', ordered: true, rateLimit: { max: 1, per: '10m' } };
+  await bus.subscribe('slow', options, ({ data, attempt }) => void seen.push([data, attempt]));
+  await bus.publishAll(
+    'slow',
+    [1, 2, 3].map((data) => ({ data, key: 'k' })),
+  );
+  await bus.advance('90s');
+  expect(delivered).toEqual(['1', '2', '3']);
+  await bus.advance('1m');
+  await eventually(() => delivered.slice(3)).toEqual(['2', '3']);
+  await bus.advance('30m');
+  expect(seen).toEqual([1, 2, 3].map((data) => [data, 1]));
 });
 
 test('fastForward brings on delays, retries and checks', async () => {
