@@ -10,7 +10,7 @@ export const BROKERS = [
   'mysql',
 ] as const;
 export const STORES = ['postgres', 'mysql', 'redis', 'sqlite', 'postgres-cluster', 'knex'] as const;
-export const SABOTAGES = ['inbox', 'key-lock', 'confirm'] as const;
+export const SABOTAGES = ['inbox', 'key-lock', 'confirm', 'pause', 'rate-limit'] as const;
 
 export type BrokerName = (typeof BROKERS)[number];
 export type StoreName = (typeof STORES)[number];

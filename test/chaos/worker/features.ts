@@ -24,6 +24,7 @@ function rateLimitOf({ assignment }: Clerk): number {
 async function consume(bus: Bus, storeless: StorelessBus, clerk: Clerk): Promise<void> {
   const { service } = clerk.assignment;
   const options = { ...HANDLING, group: GROUP };
+  const limited = clerk.assignment.options.sabotage !== 'rate-limit';
   const ordered = { ...options, ordered: true };
   const credit = ({ data, attempt }: Message<Transfer>, tx: Transaction<unknown>): Promise<void> =>
     clerk.credit(tx.db, [data], attempt);
@@ -55,7 +56,7 @@ async function consume(bus: Bus, storeless: StorelessBus, clerk: Clerk): Promise
     bus.subscribe(`${detached}-onward`, ordered, credit),
     bus.subscribe(
       topicOf(service, 'paced'),
-      { ...ordered, concurrency: 4, rateLimit: { max: rateLimitOf(clerk), per: '1s' } },
+      { ...ordered, concurrency: 4, rateLimit: limited ? { max: rateLimitOf(clerk), per: '1s' } : undefined },
       credit,
     ),
     bus.subscribe<Transfer>(topicOf(service, 'timer'), options, (message, tx) =>
