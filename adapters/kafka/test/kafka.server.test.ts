@@ -16,6 +16,8 @@ import { extractRelease } from '../../../test/upgrade/release';
 
 const PASSWORD = 's3cret@:/?#%41';
 const [JOIN_GROUP, LEAVE_GROUP] = [11, 13];
+/** Such a member hears of a rebalance only after its test has ended. */
+const DEAF = { sessionTimeout: 600_000, heartbeatInterval: 200_000 };
 const folder = scratchFolder();
 const group = { name: 'g', ordered: false };
 let server: Service;
@@ -32,7 +34,11 @@ const message = (topic, body: string, more = {}) => ({
 const texts = (deliveries) => deliveries.map(({ body }) => String(body));
 
 async function connect(options: string | KafkaOptions = server.url, provision = true) {
-  const connection = await kafka(options).connect({ provision, lost() {}, warn() {} });
+  return connectTo(kafka(options), provision);
+}
+
+async function connectTo(adapter, provision = true) {
+  const connection = await adapter.connect({ provision, lost() {}, warn() {} });
   onTestFinished(() => connection.close());
   return connection;
 }
@@ -57,9 +63,22 @@ function lossyNetwork() {
   return { socketFactory, lost };
 }
 
+/** A connection whose members `strand` closes unheard, and which `reconnect` replaces on the same adapter. */
+async function strandable(options: KafkaOptions = {}) {
+  const { socketFactory, lost } = lossyNetwork();
+  const adapter = kafka({ url: server.url, partitions: 1, client: { socketFactory }, ...options });
+  const first = await connectTo(adapter);
+  const strand = async () => {
+    lost.add(LEAVE_GROUP);
+    await first.close();
+    lost.clear();
+  };
+  return { first, strand, reconnect: () => connectTo(adapter) };
+}
+
 /** Like a dead member, it never joins again, and so holds up each later rebalance. */
 async function joinDeafly(topic) {
-  const deaf = await connect({ url: server.url, consumer: { sessionTimeout: 600_000, heartbeatInterval: 200_000 } });
+  const deaf = await connect({ url: server.url, consumer: DEAF });
   const member = await consume(deaf, topic);
   await eventually(() => stateOf(topic)).toBe('Stable');
   return member;
@@ -231,8 +250,7 @@ test('joins that Kafka holds keep no other group from its heartbeats and commits
   onTestFinished(() => admin.disconnect());
   const states = async () =>
     (await admin.describeGroups(groups.map(({ name }) => `held-joins:${name}`))).groups.map(({ state }) => state);
-  // These members hear of a rebalance only after the test has ended.
-  const deaf = await connect({ url: server.url, consumer: { sessionTimeout: 600_000, heartbeatInterval: 200_000 } });
+  const deaf = await connect({ url: server.url, consumer: DEAF });
   for (const held of groups) await consume(deaf, topic, { group: held });
   await eventually(states).toEqual(groups.map(() => 'Stable'));
   const connection = await connect({ url: server.url, consumer: { sessionTimeout: 3000 } });
@@ -324,10 +342,7 @@ test('a partition that drains while a join is held goes to its next owner', asyn
 
 test('a member that could not leave takes up its partitions again, with no wait for a rebalance', async () => {
   const topic = { name: 'resumed' };
-  const { socketFactory, lost } = lossyNetwork();
-  const adapter = kafka({ url: server.url, partitions: 1, client: { socketFactory } });
-  const open = () => adapter.connect({ provision: true, lost() {}, warn() {} });
-  const first = await open();
+  const { first, strand, reconnect } = await strandable();
   const before = await consume(first, topic);
   await first.send([message(topic, 'a')]);
   await eventually(() => texts(before.got)).toEqual(['a']);
@@ -335,12 +350,9 @@ test('a member that could not leave takes up its partitions again, with no wait 
   await first.send([message(topic, 'b')]);
   await eventually(() => texts(before.got)).toEqual(['a', 'b']);
   before.got[0].ack();
-  lost.add(LEAVE_GROUP);
-  await first.close();
-  lost.clear();
+  await strand();
 
-  const second = await open();
-  onTestFinished(() => second.close());
+  const second = await reconnect();
   const after = await consume(second, topic);
   await eventually(() => texts(after.got)).toEqual(['b']);
   expect([after.got[0].redelivered, other.got, await stateOf(topic)]).toEqual([true, [], 'PreparingRebalance']);
@@ -348,26 +360,15 @@ test('a member that could not leave takes up its partitions again, with no wait 
 
 test('a member that was dropped meanwhile does not take up the partitions that another now owns', async () => {
   const topic = { name: 'replaced' };
-  const { socketFactory, lost } = lossyNetwork();
-  const adapter = kafka({
-    url: server.url,
-    partitions: 1,
-    consumer: { sessionTimeout: 3000 },
-    client: { socketFactory },
-  });
-  const open = () => adapter.connect({ provision: true, lost() {}, warn() {} });
-  const first = await open();
+  const { first, strand, reconnect } = await strandable({ consumer: { sessionTimeout: 3000 } });
   const before = await consume(first, topic);
   await first.send([message(topic, 'a')]);
   await eventually(() => texts(before.got)).toEqual(['a']);
-  lost.add(LEAVE_GROUP);
-  await first.close();
-  lost.clear();
+  await strand();
   const heir = await consume(await connect(), topic);
   await eventually(() => texts(heir.got)).toEqual(['a']);
 
-  const second = await open();
-  onTestFinished(() => second.close());
+  const second = await reconnect();
   const after = await consume(second, topic);
   await eventually(async () => (await second.inspect(topic, group)).members).toBe(2);
   await eventually(() => stateOf(topic)).toBe('Stable');
